@@ -1,10 +1,15 @@
 """Which node each edge leaves and enters, and the same edges sorted by either end."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from mpgraph.csr.ids import as_count, frozen
+from mpgraph.csr.sort import sort_edges
+
 End = Literal["src", "dst"]
+OTHER_END = {"src": "dst", "dst": "src"}
 
 
 class CSR(NamedTuple):
@@ -19,20 +24,49 @@ class Topology:
     """The structure that every graph class shares. Kernels trust it, so it must be checked first.
 
     `src` and `dst` are contiguous int32 arrays of ids in range that nobody else can write to.
+
+    What is built on first use is stored with `setdefault`: racing threads may each build it, but
+    all get the same one, and there is no lock for a fork to inherit or a pickle to trip over.
     """
 
     def __init__(self, src: np.ndarray, dst: np.ndarray, num_src: int, num_dst: int) -> None:
-        self.ids = {"src": src, "dst": dst}
+        self.ids = {"src": frozen(src), "dst": frozen(dst)}
         self.num_nodes = {"src": num_src, "dst": num_dst}
-        self.num_edges = len(src)
+        self.num_edges = as_count(len(src), "The number of edges")
         self.derived: dict[Any, Any] = {}  # What higher layers work out from the structure.
         self._sorted: dict[str, CSR] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Topology, (*self.ids.values(), *self.num_nodes.values())
 
     def csr(self, end: str) -> CSR:
         """The edges sorted by `end`, built on first use."""
         if end not in self._sorted:
-            keys, others = self.ids[end], self.ids["src" if end == "dst" else "dst"]
-            order = np.argsort(keys, kind="stable").astype(np.int32)
-            counts = np.bincount(keys, minlength=self.num_nodes[end])
-            self._sorted[end] = CSR(np.concatenate([[0], np.cumsum(counts)]), others[order], order)
+            if end not in OTHER_END:
+                raise ValueError(f"An edge's end is 'src' or 'dst', not {end!r}.")
+            keys, others = self.ids[end], self.ids[OTHER_END[end]]
+            self.adopt(end, *sort_edges(keys, others, self.num_nodes[end]))
         return self._sorted[end]
+
+    def adopt(self, end: str, *arrays: np.ndarray) -> None:
+        """Take the three arrays of `csr(end)` from a caller who vouches for them."""
+        self._sorted.setdefault(end, CSR(*map(frozen, arrays)))
+
+    def remember(self, key: Any, build: Callable[[], np.ndarray]) -> np.ndarray:
+        """A read-only array in `derived`, built on first use."""
+        if key not in self.derived:
+            self.derived.setdefault(key, frozen(build()))
+        return self.derived[key]
+
+
+def join(parts: Sequence[Topology]) -> tuple[Topology, dict[str, np.ndarray]]:
+    """The parts side by side, and for each end the id at which each part starts, then the total."""
+    edge_counts = np.array([part.num_edges for part in parts])
+    as_count(int(edge_counts.sum()), "The number of edges")
+    ids, starts, totals = [], {}, []
+    for end in OTHER_END:
+        starts[end] = np.array([0] + [part.num_nodes[end] for part in parts]).cumsum()
+        totals.append(as_count(int(starts[end][-1]), "The number of nodes"))
+        ids.append(np.concatenate([part.ids[end] for part in parts]))
+        ids[-1] += starts[end][:-1].astype(np.int32).repeat(edge_counts)
+    return Topology(ids[0], ids[1], *totals), starts

@@ -1,0 +1,115 @@
+"""Checking ids and counts as they come in, because kernels do not check bounds."""
+
+from collections.abc import Iterator, Set
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+LIMIT = 2**31 - 1  # Of nodes and of edges, so that every id fits in an int32.
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """Make `array` read-only and return a view, on which that cannot be undone."""
+    array.setflags(write=False)
+    return array.view()
+
+
+def as_count(value: Any, name: str, least: int = 0) -> int:
+    """`value` as an int from `least` to `LIMIT`."""
+    if type(value) is not int:
+        number = np.asarray(value)
+        if (
+            number.size != 1
+            or number.dtype.kind not in "iuf"
+            or not float(number.item()).is_integer()
+        ):
+            raise TypeError(f"{name} must be a whole number, not {value!r}.")
+        value = int(number.item())
+    if not least <= value <= LIMIT:
+        raise ValueError(f"{name} is {value}, but must be from {least} to {LIMIT:,}.")
+    return value
+
+
+def as_ids(values: Any, count: int, name: str) -> np.ndarray:
+    """A private int64 copy of `values`, in any shape, with every id in `range(count)`."""
+    ids = _as_numbers(values, name)
+    _check_ids(ids, count, name)
+    return ids.astype(np.int64, order="C")
+
+
+def as_id_list(values: Any, count: int, name: str) -> np.ndarray:
+    """`as_ids` as one axis. A single id and a column of ids count as lists."""
+    ids = as_ids(values, count, name)
+    if ids.ndim > 1 and ids.size != len(ids):
+        raise ValueError(f"{name} must be a list of ids, but has shape {ids.shape}.")
+    return ids.reshape(-1)
+
+
+def split_edges(
+    edges: Any, num_src: int | None, num_dst: int | None, name: str = "edges"
+) -> tuple[np.ndarray, np.ndarray]:
+    """Private int32 copies of the two columns of `edges`, checked against the counts given."""
+    pairs = _as_numbers(edges, name)
+    if pairs.shape == (0,):
+        pairs = pairs.reshape(0, 2)
+    if pairs.ndim != 2 or pairs.shape[1] != 2:
+        hint = " For a [2, E] array use from_edge_index." if pairs.shape[:-1] == (2,) else ""
+        raise ValueError(
+            f"{name} has shape {pairs.shape}, but must be [E, 2]: source, then destination.{hint}"
+        )
+    as_count(len(pairs), "The number of edges")
+    limits = [LIMIT if count is None else count for count in (num_src, num_dst)]
+    if limits[0] == limits[1]:
+        _check_ids(pairs, limits[0], name)
+    else:
+        _check_ids(pairs[:, 0], limits[0], f"{name}[:, 0]")
+        _check_ids(pairs[:, 1], limits[1], f"{name}[:, 1]")
+    return pairs[:, 0].astype(np.int32), pairs[:, 1].astype(np.int32)
+
+
+def count_ids(*columns: np.ndarray) -> int:
+    """The largest id plus one."""
+    return max(int(ids.max(initial=-1)) for ids in columns) + 1
+
+
+def _as_numbers(values: Any, name: str) -> np.ndarray:
+    if not isinstance(values, np.ndarray | list) and isinstance(values, Iterator | Set):
+        values = list(values)
+    try:
+        ids = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"The rows of {name} must be equally long.") from error
+    if ids.dtype.kind in "iuf":
+        return ids
+    if ids.size == 0:
+        return ids.astype(np.int64)
+    # Python integers past 64 bits arrive as objects, and the range check will name them.
+    if ids.dtype == object and all(isinstance(value, Real) for value in ids.flat):
+        return ids
+    hint = "np.flatnonzero(mask)" if ids.dtype == bool else "np.unique(names, return_inverse=True)"
+    raise TypeError(f"{name} must hold integer ids, not {ids.dtype}; {hint} makes them.")
+
+
+def _check_ids(ids: np.ndarray, count: int, name: str) -> None:
+    if ids.size == 0:
+        return
+    if ids.dtype.kind in "iu":
+        if ids.min() >= 0 and int(ids.max()) < count:
+            return
+    else:
+        with np.errstate(invalid="ignore"):
+            _refuse(ids, ids % 1 != 0, name, "ids must be whole numbers")
+    if count == LIMIT:
+        rule = f"ids must be from 0 to {LIMIT - 1:,}; np.unique(ids, return_inverse=True) renumbers"
+    else:
+        rule = f"there are only {count}, numbered from 0"
+    # A NumPy scalar, since a Python int would be rounded to the precision of float32 ids.
+    _refuse(ids, (ids < 0) | (ids >= np.float64(count)), name, rule)
+
+
+def _refuse(ids: np.ndarray, wrong: np.ndarray, name: str, rule: str) -> None:
+    if np.any(wrong):
+        place = np.unravel_index(np.argmax(wrong), ids.shape)
+        row = f" in row {place[0]}" if place else ""
+        raise ValueError(f"{name} holds the id {ids[place]}{row}, but {rule}.")

@@ -1,0 +1,195 @@
+"""What Graph and BiGraph share: edges from source to destination nodes, queries and batching."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from mpgraph.csr import CSR, Topology
+from mpgraph.csr.ids import as_id_list, as_ids
+from mpgraph.csr.topology import OTHER_END, join
+from mpgraph.graph import convert
+from mpgraph.graph.base import GraphBase
+from mpgraph.graph.features import Features, describe, join_features
+from mpgraph.graph.passing import MessagePassing
+
+
+class GraphCore(MessagePassing, GraphBase):
+    """Edges from source to destination nodes. In a `Graph` those are the same nodes."""
+
+    # The ends that have nodes of their own, with the prefix of their members' names.
+    SIDES: ClassVar[dict[str, str]]
+
+    topology: Topology
+    src_node_feat: Features
+    dst_node_feat: Features
+    edge_feat: Features
+    # In a batch: for each end, the first node of each graph and then the number of nodes.
+    _starts: dict[str, np.ndarray] | None = None
+
+    @classmethod
+    def from_topology(
+        cls,
+        topology: Topology,
+        node_feats: Iterable[Features] = (),
+        edge_feat: Features | None = None,
+        starts: dict[str, np.ndarray] | None = None,
+    ) -> Self:
+        """Wrap parts that are already checked; `node_feats` has one dict for each of `SIDES`."""
+        graph = cls.__new__(cls)
+        feats = list(node_feats) or [{} for _ in cls.SIDES]
+        graph.topology, graph._starts = topology, starts
+        graph.src_node_feat, graph.dst_node_feat = feats[0], feats[-1]
+        graph.edge_feat = {} if edge_feat is None else edge_feat
+        return graph
+
+    def __repr__(self) -> str:
+        counts = [f"{p}num_nodes={self.topology.num_nodes[end]}" for end, p in self.SIDES.items()]
+        counts.append(f"num_edges={self.num_edges}")
+        if self.num_graph != 1:
+            counts.append(f"num_graph={self.num_graph}")
+        names = [f"{prefix}node_feat" for prefix in self.SIDES.values()] + ["edge_feat"]
+        features = "".join(describe(name, getattr(self, name)) for name in names)
+        return f"{type(self).__name__}({', '.join(counts)}{features})"
+
+    @property
+    def num_edges(self) -> int:
+        """The number of edges, E."""
+        return self.topology.num_edges
+
+    @property
+    def edges(self) -> np.ndarray:
+        """`[E, 2]`, source then destination, in the order given. Read-only."""
+        ends = list(self.topology.ids.values())
+        return self.topology.remember("edges", lambda: np.stack(ends, axis=1, dtype=np.int64))
+
+    def csr(self, end: str = "dst") -> CSR:
+        """Read-only `(indptr, indices, edge_ids)`: the edges stably sorted by "dst" or "src"."""
+        return self.topology.csr(end)
+
+    def sorted_edges(self, sort_by: str = "src") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`(src, dst, edge ids)`, stably sorted by "src" or "dst"."""
+        indptr, indices, edge_ids = self.csr(sort_by)
+        ends = {
+            sort_by: np.arange(len(indptr) - 1).repeat(np.diff(indptr)),
+            OTHER_END[sort_by]: indices.astype(np.int64),
+        }
+        return ends["src"], ends["dst"], edge_ids.astype(np.int64)
+
+    def indegree(self, nodes: Any = None) -> np.ndarray:
+        """The number of edges into each of `nodes` (default: all)."""
+        return self._degree("dst", nodes)
+
+    def outdegree(self, nodes: Any = None) -> np.ndarray:
+        """The number of edges out of each of `nodes` (default: all)."""
+        return self._degree("src", nodes)
+
+    def successor(self, nodes: Any = None, return_eids: bool = False) -> Any:
+        """For each of `nodes` (default: all), an array of the nodes that its edges lead to.
+
+        The arrays come in a 1-D object array. With `return_eids`, a second one has the edges' ids.
+        """
+        return self._neighbors("src", nodes, return_eids)
+
+    def predecessor(self, nodes: Any = None, return_eids: bool = False) -> Any:
+        """As `successor`, for the nodes that its edges come from."""
+        return self._neighbors("dst", nodes, return_eids)
+
+    def sample_successor(
+        self, nodes: Any, max_degree: int, return_eids: bool = False, shuffle: bool = False
+    ) -> Any:
+        """As `successor`, in lists, with at most `max_degree` edges a node, drawn uniformly.
+
+        A node with no more than that keeps all of its edges, in order unless `shuffle` is set.
+        """
+        return self._sample("src", nodes, max_degree, return_eids, shuffle)
+
+    def sample_predecessor(
+        self, nodes: Any, max_degree: int, return_eids: bool = False, shuffle: bool = False
+    ) -> Any:
+        """As `sample_successor`, for the edges that come in."""
+        return self._sample("dst", nodes, max_degree, return_eids, shuffle)
+
+    @classmethod
+    def batch(cls, graph_list: Iterable[Self]) -> Self:
+        """The graphs side by side as one, which remembers the graph that each node came from."""
+        return cls.disjoint(graph_list)
+
+    @classmethod
+    def disjoint(cls, graph_list: Iterable[Self], merged_graph_index: bool = False) -> Self:
+        """As `batch`; with `merged_graph_index` the result counts as a single graph."""
+        graphs = list(graph_list)
+        if not graphs:
+            raise ValueError("A batch needs at least one graph, but the list is empty.")
+        for kind in set(map(type, graphs)):
+            if getattr(kind, "SIDES", None) != cls.SIDES:
+                raise TypeError(f"A batch of {cls.__name__}s cannot hold a {kind.__name__}.")
+        parts = [graph.topology for graph in graphs]
+        topology, starts = join(parts)
+        node_feats = [
+            join_features(
+                [g.src_node_feat if end == "src" else g.dst_node_feat for g in graphs],
+                [part.num_nodes[end] for part in parts],
+                f"{prefix}node_feat",
+            )
+            for end, prefix in cls.SIDES.items()
+        ]
+        edge_counts = [part.num_edges for part in parts]
+        edge_feat = join_features([g.edge_feat for g in graphs], edge_counts, "edge_feat")
+        kept_starts = None if merged_graph_index else starts
+        return cls.from_topology(topology, node_feats, edge_feat, kept_starts)
+
+    @property
+    def num_graph(self) -> int:
+        """The number of graphs in this batch; 1 if it is not a batch."""
+        return len(self._graph_starts("dst")) - 1
+
+    @property
+    def graph_edge_id(self) -> np.ndarray:
+        """For each edge, the position of its graph in the batch. Read-only."""
+        dst = self.topology.ids["dst"]
+        return self.topology.remember("graph_edge_id", lambda: self._graph_id("dst")[dst])
+
+    def to_edge_index(self) -> np.ndarray:
+        """PyG's `[2, E]` layout: a row of sources, then a row of destinations."""
+        return np.stack(list(self.topology.ids.values()), dtype=np.int64)
+
+    def to_scipy(self, weight: Any = "weight") -> Any:
+        """A `csr_array` whose `[u, v]` is the sum of `edge_feat[weight]` over the edges u->v.
+
+        Each edge counts 1 if `weight` is None or the graph has no feature named "weight".
+        """
+        return convert.to_matrix(self.topology, self.edge_feat, weight)
+
+    def _graph_starts(self, end: str) -> np.ndarray:
+        return self._starts[end] if self._starts else np.array([0, self.topology.num_nodes[end]])
+
+    def _graph_id(self, end: str) -> np.ndarray:
+        def build() -> np.ndarray:
+            return np.arange(self.num_graph).repeat(np.diff(self._graph_starts(end)))
+
+        return self.topology.remember(("graph_id", end), build)
+
+    def _degree(self, end: str, nodes: Any) -> np.ndarray:
+        indptr = self.csr(end).indptr
+        if nodes is None:
+            return indptr[1:] - indptr[:-1]
+        ids = as_ids(nodes, len(indptr) - 1, "nodes")
+        return indptr[ids + 1] - indptr[ids]
+
+    def _node_list(self, end: str, nodes: Any) -> np.ndarray:
+        count = self.topology.num_nodes[end]
+        return np.arange(count) if nodes is None else as_id_list(nodes, count, "nodes")
+
+    def _neighbors(self, end: str, nodes: Any, return_eids: bool) -> Any:
+        indptr, indices, edge_ids = self.csr(end)
+        ids = self._node_list(end, nodes)
+        spans = list(zip(indptr[ids].tolist(), indptr[ids + 1].tolist()))
+
+        def rows(values: np.ndarray) -> np.ndarray:
+            return np.fromiter((values[a:b].astype(np.int64) for a, b in spans), object, len(spans))
+
+        return (rows(indices), rows(edge_ids)) if return_eids else rows(indices)
+
+    def _sample(self, end: str, nodes: Any, limit: int, return_eids: bool, shuffle: bool) -> Any:
+        raise NotImplementedError

@@ -1,0 +1,113 @@
+"""Dicts of features, one row per node or edge: NumPy arrays, Tensors or SciPy sparse matrices."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Features = dict[Any, Any]
+
+
+def is_sparse(value: Any) -> bool:
+    """Like `scipy.sparse.issparse`, without the cost of importing SciPy."""
+    return hasattr(value, "tocsr")
+
+
+def as_features(features: Mapping[Any, Any] | None, name: str) -> Features:
+    """A new dict of the same values. Lists and other libraries' tables become NumPy arrays."""
+    if features is None:
+        return {}
+    if not isinstance(features, Mapping):
+        raise TypeError(
+            f"{name} must be a dict such as {{'h': array}}, not {type(features).__name__}."
+        )
+    return {key: as_feature(value, f"{name}[{key!r}]") for key, value in features.items()}
+
+
+def as_feature(value: Any, name: str) -> Any:
+    """`value` as something that has a shape and rows."""
+    if not (is_sparse(value) or type(value).__module__.startswith("mpgraph.")):
+        try:
+            value = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"The rows of {name} must be equally long.") from error
+    if not value.shape:
+        raise ValueError(f"{name} is a single value, but must have a row for each node or edge.")
+    return value
+
+
+def first_row_count(features: Features) -> int | None:
+    """The number of rows in the first feature, if there is one."""
+    return next((value.shape[0] for value in features.values()), None)
+
+
+def check_rows(features: Features, count: int, name: str) -> None:
+    """Refuse a feature that does not have `count` rows."""
+    for key, value in features.items():
+        if value.shape[0] != count:
+            things = "edges" if name.startswith("edge") else "nodes"
+            raise ValueError(
+                f"{name}[{key!r}] has {value.shape[0]} rows, but there are {count} {things}; "
+                "give one row for each."
+            )
+
+
+def checked_features(features: Mapping[Any, Any] | None, count: int, name: str) -> Features:
+    """`as_features`, each with `count` rows. A graph's dicts are open, so check again on use."""
+    checked = as_features(features, name)
+    check_rows(checked, count, name)
+    return checked
+
+
+def take_rows(value: Any, rows: np.ndarray) -> Any:
+    """`value[rows]`, of the same kind as `value`."""
+    if isinstance(value, np.ndarray):
+        return value.take(rows, axis=0) if value.flags.c_contiguous else value[rows]
+    return value.tocsr()[rows] if is_sparse(value) else value[rows]
+
+
+def stack_rows(values: Sequence[Any]) -> Any:
+    """The rows of all `values` in turn; sparse if the first is."""
+    if is_sparse(values[0]):
+        import scipy.sparse
+
+        return scipy.sparse.vstack(values, format="csr")
+    return np.concatenate(values)
+
+
+def join_features(parts: Sequence[Features], counts: list[int], name: str) -> Features:
+    """One dict for a batch of graphs, of which number i has `counts[i]` rows in `parts[i]`."""
+    keys = parts[0].keys()
+    for i, part in enumerate(parts):
+        if part.keys() != keys:
+            raise ValueError(
+                f"Graph {i} has {name} {list(part)}, but graph 0 has {list(keys)}; "
+                "the graphs of a batch need the same features."
+            )
+    joined = {}
+    for key in keys:
+        values = [part[key] for part in parts]
+        rows = [v.shape[0] if hasattr(v, "shape") else len(v) for v in values]
+        if rows != counts:
+            for i, part in enumerate(parts):
+                checked_features(part, counts[i], f"{name} of graph {i}")
+        # An empty list has no width or dtype to agree with the others.
+        filled = [value for value, count in zip(values, counts) if count] if 0 in counts else values
+        try:
+            joined[key] = stack_rows(filled or values)
+        except ValueError as error:
+            raise ValueError(f"{name}[{key!r}] differs in shape between graphs: {error}") from error
+    return joined
+
+
+def describe(name: str, features: Features) -> str:
+    """For reprs: `, node_feat={'h': float32[3, 4]}`, or nothing if there are no features."""
+    if not features:
+        return ""
+    entries = [
+        f"{key!r}: {value.dtype}{list(value.shape)}"
+        if hasattr(value, "dtype")
+        else f"{key!r}: {type(value).__name__}"
+        for key, value in features.items()
+    ]
+    return f", {name}={{{', '.join(entries)}}}"

@@ -1,0 +1,163 @@
+"""Graph: directed edges among one set of nodes."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from mpgraph.csr import Topology
+from mpgraph.csr.ids import as_count, count_ids, split_edges
+from mpgraph.csr.reverse import edges_without_reverse
+from mpgraph.graph import convert
+from mpgraph.graph.base import node_batches
+from mpgraph.graph.core import GraphCore
+from mpgraph.graph.features import (
+    Features,
+    as_features,
+    check_rows,
+    checked_features,
+    first_row_count,
+    stack_rows,
+    take_rows,
+)
+
+
+class Graph(GraphCore):
+    """A directed graph with features. Its structure never changes; its feature dicts may.
+
+    Args:
+        edges: `[E, 2]` node ids, source then destination. Duplicates and self-loops count as edges.
+        num_nodes: By default the rows of `node_feat`, else the largest id plus one.
+        node_feat: Arrays, lists, Tensors or SciPy sparse matrices by name, with a row per node.
+        edge_feat: Likewise, with a row per edge.
+    """
+
+    SIDES: ClassVar[dict[str, str]] = {"dst": ""}
+
+    def __init__(
+        self,
+        edges: Any,
+        num_nodes: int | None = None,
+        node_feat: Mapping[Any, Any] | None = None,
+        edge_feat: Mapping[Any, Any] | None = None,
+    ) -> None:
+        self.src_node_feat = self.dst_node_feat = as_features(node_feat, "node_feat")
+        count = stated_count(num_nodes, self.node_feat, "")
+        src, dst = split_edges(edges, count, count)
+        if count is None:
+            count = count_ids(src, dst)
+        self.topology = Topology(src, dst, count, count)
+        self.edge_feat = checked_features(edge_feat, len(src), "edge_feat")
+
+    @property
+    def node_feat(self) -> Features:
+        """The node features by name."""
+        return self.dst_node_feat
+
+    @node_feat.setter
+    def node_feat(self, features: Mapping[Any, Any]) -> None:
+        checked = checked_features(features, self.num_nodes, "node_feat")
+        self.src_node_feat = self.dst_node_feat = checked
+
+    @property
+    def num_nodes(self) -> int:
+        """The number of nodes, N."""
+        return self.topology.num_nodes["dst"]
+
+    @property
+    def nodes(self) -> np.ndarray:
+        """The ids 0 to N - 1."""
+        return np.arange(self.num_nodes)
+
+    @property
+    def graph_node_id(self) -> np.ndarray:
+        """For each node, the position of its graph in the batch. Read-only."""
+        return self._graph_id("dst")
+
+    def node_batch_iter(self, batch_size: int, shuffle: bool = True) -> Iterator[np.ndarray]:
+        """Every node id once, in arrays of `batch_size`; the last may be shorter."""
+        return node_batches(self.nodes, batch_size, shuffle)
+
+    def add_self_loops(self, fill: float = 1) -> Self:
+        """A new graph with a loop appended for each node that lacks one, its features `fill`."""
+        src, dst = self.topology.ids.values()
+        lacks_loop = np.ones(self.num_nodes, bool)
+        lacks_loop[src[src == dst]] = False
+        loops = np.flatnonzero(lacks_loop)
+        edge_feat = {}
+        for key, value in checked_features(self.edge_feat, self.num_edges, "edge_feat").items():
+            would_round = value.dtype.kind in "biu" and not float(fill).is_integer()
+            rows = np.full(
+                (len(loops), *value.shape[1:]), fill, None if would_round else value.dtype
+            )
+            edge_feat[key] = stack_rows([value, rows])
+        return self._with_more_edges(loops, loops, edge_feat)
+
+    def to_undirected(self) -> Self:
+        """A new graph with each missing reverse edge appended, with the features of its twin."""
+        src, dst = self.topology.ids.values()
+        lonely = edges_without_reverse(src, dst)
+        edge_feat = {
+            key: stack_rows([value, take_rows(value, lonely)])
+            for key, value in checked_features(self.edge_feat, self.num_edges, "edge_feat").items()
+        }
+        return self._with_more_edges(dst[lonely], src[lonely], edge_feat)
+
+    def with_edges(self, src: np.ndarray, dst: np.ndarray, edge_feat: Features) -> Self:
+        """The same nodes, node features and batch, with other edges that are already checked."""
+        topology = Topology(src, dst, self.num_nodes, self.num_nodes)
+        return self.from_topology(topology, [dict(self.node_feat)], edge_feat, self._starts)
+
+    def _with_more_edges(self, src: np.ndarray, dst: np.ndarray, edge_feat: Features) -> Self:
+        ids = self.topology.ids
+        return self.with_edges(
+            np.concatenate([ids["src"], src], dtype=np.int32),
+            np.concatenate([ids["dst"], dst], dtype=np.int32),
+            edge_feat,
+        )
+
+    @classmethod
+    def from_edge_index(
+        cls,
+        edge_index: Any,
+        num_nodes: int | None = None,
+        node_feat: Mapping[Any, Any] | None = None,
+        edge_feat: Mapping[Any, Any] | None = None,
+    ) -> Self:
+        """From PyG's `[2, E]` layout: a row of sources, then a row of destinations."""
+        return cls(convert.edges_of_index(edge_index), num_nodes, node_feat, edge_feat)
+
+    @classmethod
+    def from_scipy(cls, matrix: Any) -> Self:
+        """Each nonzero `matrix[u, v]` is an edge u->v; `edge_feat["weight"]`, `[E, 1]`, has it."""
+        edges, (rows, columns), edge_feat = convert.edges_of_matrix(matrix)
+        if rows != columns:
+            raise ValueError(
+                f"The matrix is {rows} by {columns}, but a Graph's is square; "
+                "use BiGraph.from_scipy."
+            )
+        return cls(edges, rows, edge_feat=edge_feat)
+
+    @classmethod
+    def from_networkx(
+        cls, graph: Any, node_attrs: list[Any] | None = None, edge_attrs: list[Any] | None = None
+    ) -> Self:
+        """From any NetworkX graph. An undirected edge becomes one edge each way.
+
+        Node i is `list(graph)[i]`; labels other than 0 to N - 1 are kept in `node_feat["id"]`.
+        The attributes named in `node_attrs` and `edge_attrs` (default: all) become features.
+        """
+        return cls(*convert.parts_of_networkx(graph, node_attrs, edge_attrs))
+
+    def to_networkx(self) -> Any:
+        """A `DiGraph` with the features as attributes; a `MultiDiGraph` if an edge is repeated."""
+        return convert.to_networkx(self.topology, self.node_feat, self.edge_feat)
+
+
+def stated_count(num_nodes: Any, node_feat: Features, prefix: str) -> int | None:
+    """The number of nodes that the caller gave, outright or as rows of features."""
+    count = first_row_count(node_feat) if num_nodes is None else num_nodes
+    if count is not None:
+        count = as_count(count, f"{prefix}num_nodes")
+        check_rows(node_feat, count, f"{prefix}node_feat")
+    return count
