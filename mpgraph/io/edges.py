@@ -1,0 +1,258 @@
+"""Edge lists: which row is the header, which columns are the ends, and which node is which."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from tqdm import tqdm
+
+from mpgraph.graph import Graph
+from mpgraph.io.layout import resembles
+from mpgraph.io.table import Table, key, listing, read_table
+from mpgraph.io.values import (
+    NUMBER,
+    composed,
+    factorize_ids,
+    first_true,
+    holds_numbers,
+    read_numbers,
+    require_filled,
+)
+
+END_WORDS = [
+    ("source", "target"),
+    ("source", "destination"),
+    ("source", "dest"),
+    ("src", "dst"),
+    ("src", "dest"),
+    ("src", "tgt"),
+    ("from", "to"),
+    ("start", "end"),
+    ("head", "tail"),
+    ("citing", "cited"),
+    ("sender", "receiver"),
+    ("sender", "recipient"),
+]
+USUAL_ENDS = [
+    (source + suffix, target + suffix)
+    for suffix in ("", "id", "node", "nodeid")
+    for source, target in END_WORDS
+]
+USUAL_WEIGHTS = ["weight", "weights", "edgeweight", "w"]
+ROW_NUMBERS = {"", "id", "edge", "edgeid", "index", "unnamed:0"}
+
+
+@dataclass(frozen=True)
+class EdgeList:
+    """A table of edges whose columns have been identified."""
+
+    table: Table
+    source: int
+    target: int
+    weight: int | None
+    has_header: bool
+
+    def names(self) -> list[str]:
+        """The header's names for the source, the target and any weight."""
+        columns = [self.source, self.target, self.weight] if self.has_header else []
+        return [self.table.names[column] for column in columns if column is not None]
+
+    def describe(self) -> str:
+        names = [repr(name) if self.has_header else name for name in self.table.names]
+        weights = "no weights" if self.weight is None else f"weights from {names[self.weight]}"
+        used = (self.source, self.target, self.weight)
+        unused = [name for i, name in enumerate(self.table.names) if name and i not in used]
+        rest = f"; not used: {listing(unused)}" if unused else ""
+        return f"from {names[self.source]} to {names[self.target]}, {weights}{rest}"
+
+    def endpoints(self) -> tuple[np.ndarray, np.ndarray]:
+        """(edges, ids): edges is [E, 2], and its values are positions in the sorted ids."""
+        ends = (self.source, self.target)
+        for column in ends:
+            require_filled(self.table, column)
+        chunks = [chunk for column in ends for chunk in self.table.columns[column].chunks]
+        codes, ids = factorize_ids(pa.chunked_array(chunks, pa.string()))
+        edges = codes.reshape(2, -1).T
+        names = [self.table.names[column] for column in ends]
+        if self.has_header and ids.dtype.kind == "U" and all(name in ids for name in names):
+            row = first_true((edges == [np.argmax(ids == name) for name in names]).all(axis=1))
+            if row is not None:
+                raise self.table.error(row, "the header is repeated here. Remove this line.")
+        return edges, ids
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """The edge features: {"weight": [E, 1]}, or nothing."""
+        if self.weight is None:
+            return {}
+        advice = "To leave the weights out, pass weight=False (--no-weight)."
+        return {"weight": read_numbers(self.table, self.weight, advice).astype(np.float32)[:, None]}
+
+    def between(self, nodes: Sequence[str], nodes_path: PathLike) -> np.ndarray:
+        """The edges as [E, 2] positions in `nodes`, which must hold every id that they name."""
+        edges, ids = self.endpoints()
+        position = {composed(name): row for row, name in enumerate(nodes)}
+        rows = np.array([position.get(composed(str(name)), -1) for name in ids.tolist()], np.int32)
+        placed = rows[edges]
+        if (rows < 0).any():
+            row, end = np.argwhere(placed < 0)[0]
+            raise self.table.error(
+                row,
+                f"{str(ids[edges[row, end]])[:40]!r} is not a node of {nodes_path}, whose ids are "
+                f"{listing(nodes, 3)}. Add the node or remove the edge "
+                f"({(placed < 0).any(axis=1).sum():,} of {len(edges):,} edges have an unknown id).",
+            )
+        return placed
+
+
+def read_edges(
+    path: str | PathLike,
+    *,
+    source: str | None = None,
+    target: str | None = None,
+    weight: str | bool = True,
+    header: bool | None = None,
+    progress: bool = True,
+) -> Graph:
+    """Read an edge list (CSV, TSV or SNAP text, gzipped or not) as a directed Graph.
+
+    Each row is one edge, in the file's order. Nodes are numbered in the order of their ids, which
+    `node_feat["id"]` holds: as int64 if all are plain integers, else as strings. Weights are in
+    `edge_feat["weight"]`, [E, 1].
+
+    Args:
+        path: the file.
+        source: the name of the column that edges start from; found from the header by default.
+        target: likewise, of the column that they lead to.
+        weight: the name of the weight column, or False for none. By default it is the column
+            called "weight" or, with no header, a third column of numbers.
+        header: whether the first row holds column names; worked out from the file by default.
+        progress: show a bar on standard error if reading takes a while.
+    """
+    with reading_bar(path, steps=3, shown=progress) as bar:
+        edge_list = read_edge_list(path, source=source, target=target, weight=weight, header=header)
+        bar.update()
+        edges, ids = edge_list.endpoints()
+        bar.update()
+        graph = Graph(edges, len(ids), {"id": ids}, edge_list.weights())
+        bar.update()
+    return graph
+
+
+def reading_bar(files: str | PathLike, steps: int, shown: bool) -> tqdm:
+    """A bar over the steps of loading, which stays hidden for small files."""
+    style = "{desc}: step {n} of {total} |{bar}| {elapsed}"
+    return tqdm(None, f"reading {files}", steps, bar_format=style, delay=0.2, disable=not shown)
+
+
+def read_edge_list(
+    path: str | PathLike,
+    *,
+    source: str | None = None,
+    target: str | None = None,
+    weight: str | bool = True,
+    header: bool | None = None,
+    nodes: Sequence[str] | None = None,
+    earlier_names: Sequence[str] = (),
+) -> EdgeList:
+    """Identify the columns of an edge list; the first five arguments are those of `read_edges`.
+
+    `nodes`, the ids that edges may name, settles whether the first row is a header.
+    `earlier_names` are the source, target and weight columns of another file, tried first.
+    """
+    if (source is None) != (target is None):
+        raise ValueError("Name both the source and the target column, or neither.")
+    end_names = [(source, target)] if source and target else USUAL_ENDS
+    if earlier_names and source is None:
+        end_names = [(earlier_names[0], earlier_names[1]), *end_names]
+    if header is None and (source or isinstance(weight, str)):
+        header = True
+    table, has_header = split_header(read_table(path), header, end_names, nodes)
+    if not len(table):
+        raise ValueError(f"{path} has a header but no edges.")
+
+    weight_column = None
+    if isinstance(weight, str):
+        weight_column = table.require(weight)
+    elif has_header:
+        weight_column = table.find([*earlier_names[2:], *USUAL_WEIGHTS])
+    elif len(table.columns) > 2 and holds_numbers(table.columns[2][:1000]):
+        weight_column = 2
+    if source and target:
+        ends = table.require(source), table.require(target)
+    else:
+        ends = find_ends(table, end_names, weight_column)
+    if ends[0] == ends[1]:
+        raise ValueError(f"The source and the target are the same column, {source!r}.")
+    if weight is False or weight_column in ends:
+        weight_column = None
+    return EdgeList(table, *ends, weight_column, has_header)
+
+
+def find_ends(table: Table, usual: list[tuple[str, str]], weight: int | None) -> tuple[int, int]:
+    """The columns with the usual names, else the first two that may hold ids."""
+    for names in usual:
+        source, target = (table.find([name]) for name in names)
+        if source is not None and target is not None:
+            return source, target
+    others = [
+        i for i, name in enumerate(table.names) if i != weight and key(name) not in ROW_NUMBERS
+    ]
+    return (others[0], others[1]) if len(others) > 1 else (0, 1)
+
+
+def split_header(
+    table: Table, header: bool | None, usual: list[tuple[str, str]], nodes: Sequence[str] | None
+) -> tuple[Table, bool]:
+    """The rows that are edges, and whether a header stood above them."""
+    rows = table.head()
+    if header is False:
+        return table, False
+    first_edge = next(
+        (i for i, row in enumerate(rows) if resembles(row[0], rows[i + 1 :])), len(rows) - 1
+    )
+    for i, row in enumerate(rows[: first_edge + 1]):
+        cells = {key(cell) for cell in row}
+        if any(key(source) in cells and key(target) in cells for source, target in usual):
+            return table.below_header(i), True
+
+    # A spreadsheet pads a title to the width of the table.
+    start = next((i for i in range(first_edge) if sum(map(bool, rows[i])) > 1), first_edge)
+    numbered = all(is_number(cell) for row in rows[first_edge:] for cell in row[:2])
+    if numbered and first_edge > start and not any(map(is_number, rows[first_edge - 1])):
+        start = first_edge - 1  # The last line of words above a table of numbers.
+    if header or is_header(table.from_row(start), nodes):
+        return table.below_header(start), True
+    return table.from_row(start), False
+
+
+def is_header(table: Table, nodes: Sequence[str] | None) -> bool:
+    """Whether the first row, whose cells are none of the usual names, names the columns."""
+    first, *rest = table.head()
+    ends = first[:2]
+    if any(map(is_number, first)) or not rest:
+        return False
+    if any(
+        cell in (nodes or ()) or pc.any(pc.equal(column[1:], cell)).as_py()
+        for cell in ends
+        for column in table.columns[:2]
+    ):
+        return False
+    if any(cell and all(is_number(row[i]) for row in rest) for i, cell in enumerate(first)):
+        return True
+    if any(resembles(cell, rest) for cell in ends):
+        return False
+    if nodes is not None:
+        return True
+    raise table.error(
+        0,
+        f"{listing(ends)} could be a header or an edge. Name the columns 'source' and 'target', "
+        "or pass header=True or header=False.",
+    )
+
+
+def is_number(cell: str) -> bool:
+    return re.match(NUMBER, cell) is not None

@@ -1,0 +1,108 @@
+"""Reads a column of text as numbers, categories or ids."""
+
+import unicodedata
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mpgraph.io.table import Table
+
+NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?$"
+# Also what was meant as one: 1,234.5 or 12% or a date.
+NUMBER_LIKE = rf"{NUMBER}|^\PL*\pN\PL*$"
+NO_NUMBER = r"(?i)^(|na|n/a|nan|null|none|[-+]?inf(inity)?|[-?.]|#.*)$"
+
+
+def first_true(mask: pa.ChunkedArray | np.ndarray) -> int | None:
+    rows = np.flatnonzero(mask)
+    return int(rows[0]) if len(rows) else None
+
+
+def require_filled(table: Table, column: int) -> None:
+    lengths = pc.binary_length(table.columns[column])
+    if pc.min(lengths).as_py() == 0:
+        row = pc.index(lengths, 0).as_py()
+        raise table.error(row, f"the value of {table.names[column]!r} is missing.")
+
+
+def holds_numbers(cells: pa.ChunkedArray) -> bool:
+    """Whether a column is meant as numbers: half or more of its values look like them."""
+    values, counts = pc.value_counts(cells).flatten()
+    numeric = np.dot(counts, pc.match_substring_regex(values, NUMBER_LIKE))
+    absent = np.dot(counts, pc.match_substring_regex(values, NO_NUMBER))
+    return bool(numeric > 0 and 2 * numeric >= len(cells) - absent)
+
+
+def read_numbers(table: Table, column: int, advice: str) -> np.ndarray:
+    """A column as float64. Each value must be a number that float32 can hold."""
+    require_filled(table, column)
+    cells = table.columns[column]
+    try:
+        numbers = cells.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        if has_decimal_commas(cells):
+            cells = pc.replace_substring(cells, ",", ".")
+        cells = pc.if_else(pc.match_substring_regex(cells, NUMBER), cells, "nan")
+        numbers = cells.cast(pa.float64()).to_numpy()
+    row = first_true(~(np.abs(numbers) <= np.finfo(np.float32).max))
+    if row is not None:
+        value = table.columns[column][row].as_py()
+        raise table.error(
+            row,
+            f"{table.names[column]!r} is {value[:40]!r}; expected a finite number such as "
+            f"1234.5, without units or thousands separators. {advice}",
+        )
+    return numbers
+
+
+def has_decimal_commas(cells: pa.ChunkedArray) -> bool:
+    """True if no value has a point and some comma cannot be a thousands separator."""
+    certain = pc.match_substring_regex(cells, r"^[-+]?(\d+,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+)$")
+    return pc.any(certain).as_py() and not pc.any(pc.match_substring(cells, ".")).as_py()
+
+
+def composed(text: str) -> str:
+    """One spelling for an accent, whether it was stored in one character or in two."""
+    return unicodedata.normalize("NFC", text)
+
+
+def factorize(cells: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
+    """(codes, values) with cells[i] == values[codes[i]]; the values are distinct and sorted."""
+    codes, distinct = encode(cells)
+    canonical = distinct
+    if not pc.all(pc.string_is_ascii(distinct), min_count=0).as_py():
+        canonical = pa.array([composed(text) for text in distinct.to_pylist()])
+    ranks = pc.rank(canonical, tiebreaker="dense").to_numpy().astype(np.int32) - 1
+    _, first_spelling = np.unique(ranks, return_index=True)
+    return ranks[codes], distinct.take(first_spelling).to_pylist()
+
+
+def encode(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    encoded = cells.dictionary_encode().combine_chunks()
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def factorize_ids(cells: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """Like `factorize`, giving int64 ids if that loses nothing (007 is not 7), else strings."""
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        chunks = list(pool.map(plain_integers, cells.chunks))
+    if any(chunk is None for chunk in chunks):
+        codes, values = factorize(cells)
+        return codes, np.array(values, dtype=str)
+    codes, distinct = encode(pa.chunked_array(chunks, pa.int64()))
+    ids, ranks = np.unique(distinct.to_numpy(), return_inverse=True)
+    return ranks.astype(np.int32)[codes], ids
+
+
+def plain_integers(cells: pa.Array) -> pa.Array | None:
+    """`cells` as int64, or None unless each would print back exactly as it was written."""
+    digits = pc.ascii_is_decimal(cells)
+    suspects = cells.filter(pc.or_(pc.invert(digits), pc.starts_with(cells, "0")))
+    try:
+        if suspects.cast(pa.int64()).cast(pa.string()).equals(suspects):
+            return cells.cast(pa.int64())
+    except pa.ArrowInvalid:
+        pass
+    return None
