@@ -1,0 +1,1 @@
+"""Each workload as each library is best asked to do it: one module per environment."""
