@@ -1,3 +1,57 @@
 """Message passing on graphs: PGL's send and recv, fused into generated kernels."""
 
+import importlib
+from typing import Any
+
+from mpgraph import optim
+from mpgraph.autograd import Tensor, custom_op, gradcheck, no_grad, seed
+from mpgraph.autograd.functions import (
+    abs,
+    clip,
+    concat,
+    cos,
+    dropout,
+    elu,
+    exp,
+    gelu,
+    leaky_relu,
+    log,
+    log_softmax,
+    matmul,
+    maximum,
+    minimum,
+    relu,
+    sigmoid,
+    silu,
+    sin,
+    softmax,
+    softplus,
+    sqrt,
+    stack,
+    tanh,
+    where,
+)
+from mpgraph.graph import BiGraph, Graph, HeterGraph, Message
+from mpgraph.runtime import backend, get_num_threads, set_num_threads
+
 __version__ = "0.1.0"
+
+# These are imported on first use, so that a program pays only for what it needs.
+_ON_USE = (
+    "bench",
+    "dataset",
+    "io",
+    "models",
+    "nn",
+    "plot",
+    "sampling",
+    "torch",
+    "training",
+    "utils",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _ON_USE:
+        return importlib.import_module(f"mpgraph.{name}")
+    raise AttributeError(f"module 'mpgraph' has no attribute {name!r}")

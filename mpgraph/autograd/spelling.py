@@ -1,0 +1,293 @@
+"""Python's operators and NumPy's functions, each turned into rows of the op table.
+
+Tensors, edge values and the engine's expressions all get their array manners from `ArrayLike`.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
+
+from mpgraph.autograd import ops
+
+Axis = int | Sequence[int] | None
+
+
+def _operators(op: ops.Op) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+    return (lambda self, other: op(self, other)), (lambda self, other: op(other, self))
+
+
+def _sizes(sizes: tuple[Any, ...]) -> tuple[int, ...]:
+    """Sizes or axes, given one by one or as a list."""
+    listed = len(sizes) == 1 and isinstance(sizes[0], list | tuple | np.ndarray)
+    return tuple(map(operator.index, sizes[0] if listed else sizes))
+
+
+class ArrayLike(ops.Operand):
+    __slots__ = ()
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    __add__, __radd__ = _operators(ops.add)
+    __sub__, __rsub__ = _operators(ops.subtract)
+    __mul__, __rmul__ = _operators(ops.multiply)
+    __truediv__, __rtruediv__ = _operators(ops.divide)
+    __and__, __rand__ = _operators(ops.bitwise_and)
+    __or__, __ror__ = _operators(ops.bitwise_or)
+    __xor__, __rxor__ = _operators(ops.bitwise_xor)
+    __lt__, __gt__ = _operators(ops.less)
+    __le__, __ge__ = _operators(ops.less_equal)
+    __rpow__ = _operators(ops.power)[1]
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: Any) -> Any:
+        return NotImplemented if other is None else ops.equal(self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return NotImplemented if other is None else ops.not_equal(self, other)
+
+    def __neg__(self) -> Self:
+        return ops.negative(self)
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __abs__(self) -> Self:
+        return ops.absolute(self)
+
+    def __invert__(self) -> Self:
+        return ops.invert(self)
+
+    def __pow__(self, exponent: Any) -> Self:
+        return power(self, exponent)
+
+    def __matmul__(self, other: Any) -> Self:
+        return matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Self:
+        return matmul(other, self)
+
+    def __getitem__(self, key: Any) -> Self:
+        parts = key if isinstance(key, tuple) else (key,)
+        return ops.index(self, key=tuple(map(_index_part, parts)))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> Self:
+        return self.transpose()
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        dtype = np.dtype(dtype)
+        return self if dtype == self.dtype else ops.cast(self, dtype=dtype)
+
+    def detach(self) -> Self:
+        """The same values, cut off from the gradient."""
+        return ops.detach(self)
+
+    def reshape(self, *shape: Any) -> Self:
+        """Takes a list or separate sizes, one of which may be -1."""
+        old, new = self.shape, _sizes(shape)
+        # With no rows, the size alone cannot tell what -1 stands for.
+        skip = int(old[:1] == new[:1] == (0,) and -1 in new)
+        known = -math.prod(new[skip:])
+        if new.count(-1) == 1 and known > 0:
+            new = tuple(math.prod(old[skip:]) // known if n == -1 else n for n in new)
+        if math.prod(new) != self.size or min(new, default=0) < 0:
+            raise ValueError(f"Cannot reshape a value of shape {old} into {_sizes(shape)}.")
+        return self if new == old else ops.reshape(self, shape=new)
+
+    def flatten(self) -> Self:
+        return self.reshape(-1)
+
+    def squeeze(self, axis: Axis = None) -> Self:
+        ones = [i for i, n in enumerate(self.shape) if n == 1]
+        axes = ones if axis is None else normalize_axis_tuple(axis, self.ndim)
+        return self.reshape([n for i, n in enumerate(self.shape) if i not in axes])
+
+    def unsqueeze(self, axis: int) -> Self:
+        axis = normalize_axis_index(axis, self.ndim + 1)
+        return self.reshape(*self.shape[:axis], 1, *self.shape[axis:])
+
+    def transpose(self, *axes: Any) -> Self:
+        """Takes a list or separate axes; with none, reverses them."""
+        order = _sizes(axes) if axes and axes[0] is not None else range(self.ndim)[::-1]
+        if len(order) != self.ndim:
+            raise ValueError(f"transpose got the axes {order} for a value of shape {self.shape}.")
+        return ops.transpose(self, axes=normalize_axis_tuple(tuple(order), self.ndim))
+
+    def swapaxes(self, first: int, second: int) -> Self:
+        order = list(range(self.ndim))
+        order[first], order[second] = order[second], order[first]
+        return self.transpose(order)
+
+    def _axes(self, axis: Axis) -> tuple[int, ...]:
+        return tuple(range(self.ndim)) if axis is None else normalize_axis_tuple(axis, self.ndim)
+
+    def _fold(self, op: ops.Op, axis: Axis, keepdims: bool) -> Self:
+        axes = self._axes(axis)
+        folded = op(self, axis=axes)
+        return folded if keepdims else folded.squeeze(axes)
+
+    def sum(self, axis: Axis = None, keepdims: bool = False) -> Self:
+        summand = self.astype(np.int64) if self.dtype.kind in "bi" else self
+        return summand._fold(ops.total, axis, keepdims)
+
+    def mean(self, axis: Axis = None, keepdims: bool = False) -> Self:
+        return self.sum(axis, keepdims) / math.prod(self.shape[i] for i in self._axes(axis))
+
+    def max(self, axis: Axis = None, keepdims: bool = False) -> Self:
+        """At a tie, the first value gets the gradient."""
+        return self._fold(ops.largest, axis, keepdims)
+
+    def min(self, axis: Axis = None, keepdims: bool = False) -> Self:
+        """At a tie, the first value gets the gradient."""
+        return self._fold(ops.smallest, axis, keepdims)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        if method == "__call__" and not options and ufunc in NUMPY_SPELLINGS:
+            return NUMPY_SPELLINGS[ufunc](*args)
+        return self._unknown_to_the_table(getattr(ufunc, method), ufunc.__name__, args, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function in NUMPY_SPELLINGS and options.keys().isdisjoint({"out", "dtype", "where"}):
+            return NUMPY_SPELLINGS[function](*args, **options)
+        return self._unknown_to_the_table(function, function.__name__, args, options)
+
+    def _unknown_to_the_table(self, function: Any, name: str, args: Any, options: Any) -> Any:
+        return NotImplemented
+
+
+def _index_part(part: Any) -> Any:
+    if part is None or part is Ellipsis or isinstance(part, slice):
+        return part
+    if isinstance(part, int | np.integer) and not isinstance(part, bool):
+        return int(part)
+    array = np.array(part)  # A copy, since the tape keeps it.
+    return array if array.size or array.dtype == bool else array.astype(np.intp)
+
+
+def _shaped(x: Any) -> Any:
+    return x if hasattr(x, "shape") else np.asarray(x)
+
+
+def power(x: Any, exponent: Any) -> Any:
+    """The usual exponents are spelled out, since a general power costs a hundred products."""
+    if isinstance(exponent, int | float | np.number) and x.dtype.kind == "f":
+        if exponent == 2:
+            return x * x
+        if exponent == 3:
+            return x * x * x
+        if exponent in (0.5, -0.5):
+            return ops.sqrt(x) if exponent > 0 else 1 / ops.sqrt(x)
+    return ops.power(x, exponent)
+
+
+def matmul(a: Any, b: Any) -> Any:
+    a, b = _shaped(a), _shaped(b)
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(2, b.ndim)]:
+        raise ValueError(f"Cannot multiply matrices of shapes {a.shape} and {b.shape}.")
+    if b.ndim == 1:
+        return matmul(a, b[:, None]).squeeze(-1)
+    return ops.matmul(a[None], b).squeeze(-2) if a.ndim == 1 else ops.matmul(a, b)
+
+
+def concat(arrays: Sequence[Any], axis: int = 0) -> Any:
+    parts = [_shaped(part) for part in arrays]
+    axis = normalize_axis_index(axis, parts[0].ndim)
+    if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
+        shapes = ", ".join(str(part.shape) for part in parts)
+        raise ValueError(f"Cannot join the shapes {shapes}: they may differ on axis {axis} only.")
+    return ops.concat(*parts, axis=axis)
+
+
+def stack(arrays: Sequence[Any], axis: int = 0) -> Any:
+    return concat([np.expand_dims(part, axis) for part in arrays], axis)
+
+
+def clip(x: Any, min: Any = None, max: Any = None) -> Any:
+    x = x if min is None else ops.maximum(x, min)
+    return x if max is None else ops.minimum(x, max)
+
+
+def _split(x: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    axis = normalize_axis_index(axis, x.ndim)
+    pieces = np.split(np.arange(x.shape[axis]), indices_or_sections)
+    ranges = [slice(int(p[0]), int(p[-1]) + 1) if len(p) else slice(0) for p in pieces]
+    return [x[(*[slice(None)] * axis, part)] for part in ranges]
+
+
+def _variance(x: ArrayLike, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    count = math.prod(x.shape[i] for i in x._axes(axis))
+    return ((x - x.mean(axis, keepdims=True)) ** 2).sum(axis, keepdims) / (count - ddof)
+
+
+def _norm(x: ArrayLike, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
+    if ord is None or (ord == 2 and len(x._axes(axis)) == 1):
+        return ops.flat_sqrt((x * x).sum(axis, keepdims))
+    return x._unknown_to_the_table(np.linalg.norm, "linalg.norm", (x, ord, axis, keepdims), {})
+
+
+def _dot(a: Any, b: Any) -> Any:
+    if 0 in (np.ndim(a), np.ndim(b)):
+        return a * b
+    if np.ndim(b) > 2:
+        raise TypeError("np.dot takes Tensors of at most 2 axes on the right; use @ or .numpy().")
+    return matmul(a, b)
+
+
+NUMPY_SPELLINGS: dict[Any, Callable[..., Any]] = {
+    op.forward: op
+    for op in vars(ops).values()
+    if isinstance(op, ops.Op) and op.template and isinstance(op.forward, np.ufunc)
+} | {
+    np.power: lambda x, exponent: (
+        power(x, exponent) if isinstance(x, ArrayLike) else ops.power(x, exponent)
+    ),
+    np.square: lambda x: x * x,
+    np.reciprocal: lambda x: 1 / x,
+    np.positive: ArrayLike.__pos__,
+    np.fabs: ops.absolute,
+    np.log2: lambda x: ops.log(x) / math.log(2),
+    np.log10: lambda x: ops.log(x) / math.log(10),
+    np.isnan: lambda x: x != x,
+    np.logical_and: lambda a, b: (a != 0) & (b != 0),
+    np.logical_or: lambda a, b: (a != 0) | (b != 0),
+    np.logical_not: lambda x: x == 0,
+    np.where: lambda test, *cases: ops.where(test, *cases) if cases else np.nonzero(test),
+    np.clip: lambda x, a_min=None, a_max=None, min=None, max=None: clip(
+        clip(x, a_min, a_max), min, max
+    ),
+    np.matmul: matmul,
+    np.dot: _dot,
+    np.concatenate: concat,
+    np.stack: stack,
+    np.hstack: lambda parts: concat(parts, min(1, np.ndim(parts[0]) - 1)),
+    np.vstack: lambda parts: (stack if np.ndim(parts[0]) == 1 else concat)(parts),
+    np.split: _split,
+    np.reshape: lambda x, shape: x.reshape(shape),
+    np.transpose: lambda x, axes=None: x.transpose(axes),
+    np.swapaxes: ArrayLike.swapaxes,
+    np.squeeze: lambda x, axis=None: x.squeeze(axis),
+    np.expand_dims: ArrayLike.unsqueeze,
+    np.broadcast_to: lambda x, shape: ops.broadcast_to(x, shape=_sizes((shape,))),
+    np.sum: ArrayLike.sum,
+    np.mean: ArrayLike.mean,
+    np.var: _variance,
+    np.std: lambda *args, **options: ops.flat_sqrt(_variance(*args, **options)),
+    np.linalg.norm: _norm,
+    **dict.fromkeys([np.max, np.amax], ArrayLike.max),
+    **dict.fromkeys([np.min, np.amin], ArrayLike.min),
+    np.shape: operator.attrgetter("shape"),
+    np.ndim: operator.attrgetter("ndim"),
+}

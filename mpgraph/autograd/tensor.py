@@ -1,0 +1,296 @@
+"""Tensor: an array that is never written, and remembers how it was computed."""
+
+import mmap
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpgraph.autograd import ops
+from mpgraph.autograd.spelling import ArrayLike
+from mpgraph.autograd.tape import Node, backpropagate, bases, grad_enabled
+from mpgraph.runtime import bulk
+from mpgraph.runtime.buffers import Lease
+
+
+class Hooks:
+    """What the layers above add to Tensors. Autograd is whole without them."""
+
+    # Runs an operation on large arrays as a kernel, or returns None.
+    accelerate: Callable[[ops.Op, list["Tensor"], dict[str, Any]], "Tensor | None"] | None = None
+    from_sparse: Callable[[Any], "Tensor"] | None = None
+
+
+ACCELERATED_SIZE = 1 << 14
+
+
+class Tensor(ArrayLike):
+    """An array with a gradient. `Tensor(data)` copies `data` unless nobody can write to it.
+
+    Attributes:
+        grad: What `backward` has added up for a Tensor made with `requires_grad=True`: a NumPy
+            array, or None.
+        requires_grad: Whether gradients flow back through this Tensor.
+    """
+
+    __slots__ = ("__weakref__", "_array", "dtype", "grad", "node", "requires_grad", "shape")
+
+    def __init__(self, data: Any, requires_grad: bool = False) -> None:
+        self._hold(frozen(data), None)
+        if requires_grad and self.dtype.kind != "f":
+            raise TypeError(f"Only floats have gradients, and this data is {self.dtype}.")
+        self.requires_grad = requires_grad
+
+    def _hold(self, array: np.ndarray, node: Node | None) -> None:
+        array.setflags(write=False)
+        self._array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.node, self.requires_grad = node, node is not None
+        self.grad: np.ndarray | None = None
+
+    @staticmethod
+    def borrow(array: Any, requires_grad: bool = False) -> "Tensor":
+        """A Tensor on the caller's own memory, which must not change while the Tensor is in use."""
+        array = numeric(array)
+        tensor = result(array.view() if array.dtype.isnative else bulk.copy(array))
+        tensor.requires_grad = requires_grad
+        return tensor
+
+    @property
+    def data(self) -> np.ndarray:
+        """The values, read-only. Assigning to it calls `assign`."""
+        return self._array
+
+    @data.setter
+    def data(self, array: Any) -> None:
+        self.assign(array)
+
+    def assign(self, data: Any) -> None:
+        """Put a new array of the same shape in this one's place. Past results do not change."""
+        array = frozen(data, self.dtype)
+        if array.shape != self.shape:
+            raise ValueError(
+                f"Cannot assign shape {array.shape} to a Tensor of shape {self.shape}."
+            )
+        self._array = array
+
+    def numpy(self) -> np.ndarray:
+        """The values, read-only."""
+        return self.data
+
+    def item(self) -> Any:
+        return self.data.item()
+
+    def tolist(self) -> Any:
+        return self.data.tolist()
+
+    def argmax(self, axis: int | None = None) -> "Tensor":
+        return result(self.data.argmax(axis))
+
+    def tape_entry(self) -> Any:
+        """Where this Tensor's gradient goes: a Node, the Tensor itself if it is a leaf, or None."""
+        if not self.requires_grad:
+            return None
+        return self if self.node is None else self.node
+
+    def backward(self, grad: Any = None, *, create_graph: bool = False) -> None:
+        """Add the gradient of `(self * grad).sum()` to the `.grad` of every Tensor behind it."""
+        if create_graph or (isinstance(grad, Tensor) and grad.requires_grad):
+            raise NotImplementedError(
+                "Second derivatives are not supported: gradients are plain NumPy arrays."
+            )
+        if not self.requires_grad:
+            raise RuntimeError(
+                "This Tensor has no gradient: none of its inputs has requires_grad=True, "
+                "or it was computed under no_grad()."
+            )
+        if grad is None and self.size != 1:
+            raise ValueError(
+                f"backward() needs a single number, not shape {self.shape}; "
+                "call .sum() first, or pass a gradient of that shape."
+            )
+        seed = np.ones(self.shape, self.dtype) if grad is None else np.asarray(grad, self.dtype)
+        if seed.shape != self.shape:
+            raise ValueError(f"The gradient has shape {seed.shape}, but the Tensor {self.shape}.")
+        backpropagate(self.tape_entry(), Tensor.borrow(seed).data)
+
+    def apply(self, op: ops.Op, args: Sequence[Any], attrs: dict[str, Any]) -> "Tensor":
+        tracked = grad_enabled() and any(getattr(arg, "requires_grad", False) for arg in args)
+        operands = promoted(op, args, keep=tracked or op.kind is ops.Kind.MOVE)
+        for operand in operands:
+            if operand.rank:
+                return operand.apply(op, operands, attrs)
+        if Hooks.accelerate and max(x.data.size for x in operands) >= ACCELERATED_SIZE:
+            accelerated = Hooks.accelerate(op, operands, attrs)
+            if accelerated is not None:
+                return accelerated
+        return run_on_numpy(op, operands, attrs)
+
+    def _unknown_to_the_table(self, function: Any, name: str, args: Any, options: Any) -> Any:
+        """Run it on the values, unless that would lose a gradient."""
+        found: list[Tensor] = []
+
+        def unwrap(x: Any) -> Any:
+            if isinstance(x, Tensor):
+                found.append(x)
+                return x.data
+            return type(x)(map(unwrap, x)) if type(x) in (list, tuple) else x
+
+        args, options = unwrap(args), {key: unwrap(x) for key, x in options.items()}
+        tracked = grad_enabled() and any(x.requires_grad for x in found)
+        if tracked and options.get("out") is not None:
+            raise _cut_gradient(name + " with out=")
+        answer = function(*args, **options)
+        parts = answer if isinstance(answer, list | tuple) else [answer]
+        gives_floats = any(np.asarray(part).dtype.kind in "fc" for part in parts)
+        if tracked and gives_floats and not name.endswith("_like"):
+            raise _cut_gradient(name)
+        return answer
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        # For `sparse @ tensor`, SciPy would convert the Tensor and drop its gradient. It hands the
+        # product to `__rmatmul__` only if the conversion gives an opaque object.
+        if sys._getframe(1).f_code.co_name == "_matmul_dispatch":
+            return np.array(None)
+        return np.array(self.data, dtype, copy=copy)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A Tensor that holds a single number has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return (self[i] for i in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self.data)
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError("A Tensor is never written to; build a new one with mp.where or mp.concat.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a leaf: the tape stays behind."""
+        kind = Tensor if self.rank else type(self)
+        return _restore, (kind, self.data, self.requires_grad)
+
+    def __repr__(self) -> str:
+        name = type(self).__name__ + "("
+        values = np.array2string(self.data, separator=", ", prefix=name)
+        return f"{name}{values}, {self.dtype}{', requires_grad=True' * self.requires_grad})"
+
+
+def _restore(kind: type[Tensor], array: np.ndarray, requires_grad: bool) -> Tensor:
+    tensor = kind.__new__(kind)
+    Tensor.__init__(tensor, array, requires_grad)
+    return tensor
+
+
+def _cut_gradient(name: str) -> TypeError:
+    return TypeError(
+        f"np.{name} has no gradient in mpgraph, and its input needs one. Call .numpy() on the "
+        "input to drop the gradient on purpose, or supply one with mp.custom_op."
+    )
+
+
+def is_sparse(x: Any) -> bool:
+    return hasattr(x, "tocsr")  # Importing SciPy to ask would slow every program's start.
+
+
+def numeric(data: Any) -> np.ndarray:
+    array = data.toarray() if is_sparse(data) else np.asarray(data)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"Expected numbers, got {type(data).__name__} of dtype {array.dtype}.")
+    return array
+
+
+def frozen(data: Any, dtype: np.dtype | None = None) -> np.ndarray:
+    """`data` as an array that nobody can write to: itself if it already is one, else a copy."""
+    array = numeric(data)
+    fits = array.dtype.isnative and (dtype is None or dtype == array.dtype)
+    if not (fits and (isinstance(data, Tensor) or all(map(_is_read_only, bases(array))))):
+        array = bulk.copy(array, dtype)
+        array.setflags(write=False)
+    return array
+
+
+def _is_read_only(memory: Any) -> bool:
+    if isinstance(memory, np.ndarray):
+        return not memory.flags.writeable
+    return (
+        memoryview(memory).readonly
+        if isinstance(memory, mmap.mmap)
+        else isinstance(memory, bytes | Lease)
+    )
+
+
+def as_tensor(x: Any, keep: bool = True) -> Tensor:
+    """`x` as a Tensor. With `keep=False` it is used at once, so an array needs no copy."""
+    if isinstance(x, Tensor):
+        return x
+    if Hooks.from_sparse and is_sparse(x):
+        return Hooks.from_sparse(x)
+    return Tensor(x) if keep else Tensor.borrow(x)
+
+
+def result(array: Any, parents: Sequence[Any] = (), backward: Any = None) -> Tensor:
+    """A Tensor on a new array, put on the tape if it has a `backward`."""
+    tensor = Tensor.__new__(Tensor)
+    tensor._hold(np.asarray(array), backward and Node(parents, backward))
+    return tensor
+
+
+def as_scalar(x: Any) -> Any:
+    """A Python number for anything that counts as a scalar, else None."""
+    if isinstance(x, np.generic) or (isinstance(x, np.ndarray) and not x.ndim):
+        x = x.item()
+    return x if isinstance(x, int | float) else None
+
+
+def promoted(op: ops.Op, args: Sequence[Any], keep: bool = True) -> list[Tensor]:
+    """The operands as Tensors of the dtypes that the operation computes in."""
+    values, kinds = [], []
+    for arg in args:
+        number = None if isinstance(arg, Tensor) else as_scalar(arg)
+        value = as_tensor(arg, keep) if number is None else number
+        values.append(value)
+        kinds.append(value.dtype if number is None else type(number))
+    dtypes = ops.operand_dtypes(op, tuple(kinds))
+    return [
+        x.astype(dtype) if isinstance(x, Tensor) else result(np.array(x, dtype))
+        for x, dtype in zip(values, dtypes)
+    ]
+
+
+class Outline(NamedTuple):
+    """Stands in for an operand whose values the gradient does not need."""
+
+    shape: tuple[int, ...]
+
+
+@np.errstate(all="ignore")  # Kernels cannot warn either.
+def run_on_numpy(op: ops.Op, operands: list[Tensor], attrs: dict[str, Any]) -> Tensor:
+    arrays: list[Any] = [x.data for x in operands]
+    out = np.asarray(op.forward(*arrays, **attrs))
+    parents = [x.tape_entry() for x in operands] if grad_enabled() and op is not ops.detach else []
+    if out.dtype.kind != "f" or all(parent is None for parent in parents):
+        return result(out)
+    kept = None if op.kind in (ops.Kind.MOVE, ops.Kind.OTHER) else out
+    if op.kind is ops.Kind.MOVE:
+        arrays = [Outline(array.shape) for array in arrays]
+
+    def backward(g: np.ndarray) -> list[Any]:
+        return [
+            None if parent is None else op.gradient(i, g, kept, arrays, attrs)
+            for i, parent in enumerate(parents)
+        ]
+
+    return result(out, parents, backward)

@@ -1,0 +1,14 @@
+"""Random numbers that can be recomputed anywhere, in any order, instead of being stored."""
+
+from typing import Any
+
+
+def random_bits(position: Any, key_a: Any, key_b: Any) -> Any:
+    """32 random bits for each position. Runs on uint32 arrays and on vector registers alike.
+
+    The shifts and multipliers are those of Chris Wellons's `lowbias32`.
+    """
+    bits = position + key_a
+    bits = (bits ^ (bits >> 16)) * 0x7FEB352D
+    bits = bits ^ key_b
+    return (bits ^ (bits >> 15)) * 0x846CA68B

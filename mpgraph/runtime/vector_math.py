@@ -1,0 +1,170 @@
+"""Elementary functions of one register. LLVM would call the C library once per lane instead.
+
+Each is good to a few units in the last place, and keeps NaN and infinity meaningful.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from mpgraph.runtime.vector_ir import Register, call, type_suffix
+
+# ln 2 in two parts, the first short enough that its product with an exponent is exact.
+_LN2_HIGH = {32: 0.693359375, 64: float.fromhex("0x1.62e42feep-1")}
+_LN2_LOW = {32: math.log(2) - _LN2_HIGH[32], 64: 1.9082149292705877e-10}
+
+
+def maximum(a: Register, b: Register) -> Register:
+    larger = (b > a).select(b, a)  # Already NaN if `a` is.
+    return (b != b).select(b, larger) if a.is_float else larger
+
+
+def minimum(a: Register, b: Register) -> Register:
+    smaller = (b < a).select(b, a)
+    return (b != b).select(b, smaller) if a.is_float else smaller
+
+
+def _clamp(x: Register, low: float, high: float) -> Register:
+    x = (x < low).select(low, x)
+    return (x > high).select(high, x)
+
+
+def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
+    total = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def _fit(function: Callable[[float], float], degree: int, low: float, high: float) -> list[float]:
+    """The coefficients of a polynomial close to `function` on the interval, lowest power first."""
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
+    return list(series.convert(kind=np.polynomial.Polynomial).coef)
+
+
+def _format(x: Register) -> tuple[Any, int, int]:
+    """NumPy's facts on the float type, the bits of its fraction, and the bias of its exponent."""
+    info = np.finfo(f"float{x.bits}")
+    return info, info.nmant, info.maxexp - 1
+
+
+def _split_exp(x: Register) -> tuple[Register, Register]:
+    """`(s, p)` with exp(x) = 2 s (1 + p). Results too small for a normal float become zero."""
+    _, fraction_bits, bias = _format(x)
+    x = _clamp(x, -(bias - 0.6) * math.log(2), (bias + 1.4) * math.log(2))
+    # Adding this rounds to a whole number n, and leaves the exponent of 2^(n-1) in the low bits.
+    rounder = 1.5 * 2.0**fraction_bits + bias - 1
+    shifted = x * (1 / math.log(2)) + rounder
+    n = shifted - rounder
+    r = n * -_LN2_LOW[x.bits] + (n * -_LN2_HIGH[x.bits] + x)
+    if x.bits == 32:
+        rest = _fit(lambda t: sum(t**k / math.factorial(k + 2) for k in range(12)), 4, -0.35, 0.35)
+    else:
+        rest = [1 / math.factorial(k + 2) for k in range(12)]
+    bits = shifted.convert("bitcast", ir.IntType(x.bits)) << fraction_bits
+    return bits.convert("bitcast", x.type.element), _polynomial(r, rest) * (r * r) + r
+
+
+def exp(x: Register) -> Register:
+    scale, p = _split_exp(x)
+    return (p * 2 + 2) * scale
+
+
+def expm1(x: Register) -> Register:
+    scale, p = _split_exp(x)
+    return (scale * p + (scale - 0.5)) * 2
+
+
+def tanh(x: Register) -> Register:
+    grown = expm1(_clamp(x, -20, 20) * 2)
+    return grown / (grown + 2)
+
+
+def log(x: Register) -> Register:
+    """x = m 2^n with m near 1, and log m = 2 atanh((m - 1) / (m + 1))."""
+    info, fraction_bits, _ = _format(x)
+    ints = ir.IntType(x.bits)
+    denormal = x < float(info.tiny)
+    bits = denormal.select(x * 2.0**64, x).convert("bitcast", ints)
+    exponent = (bits - x.like(math.sqrt(0.5)).convert("bitcast", ints)) >> fraction_bits
+    m = (bits - (exponent << fraction_bits)).convert("bitcast", x.type.element)
+    n = denormal.select(exponent - 64, exponent).cast(x.type.element)
+    s = (m - 1) / (m + 1)
+    series = [2 / (2 * k + 1) for k in range(5 if x.bits == 32 else 11)]
+    finite = n * math.log(2) + s * _polynomial(s * s, series)
+    special = (x == 0).select(-math.inf, (x < 0).select(math.nan, x))
+    return ((x > 0) & (x < math.inf)).select(finite, special)
+
+
+def log1p(x: Register) -> Register:
+    rounded = x + 1
+    lost = (x - (rounded - 1)) / rounded
+    return log(rounded) + (lost == lost).select(lost, 0)
+
+
+def normal_cdf(x: Register) -> Register:
+    """The tail is exp(-x^2 / 2) times a slowly varying function of t = 1 / (1 + 0.3 |x|)."""
+    if x.bits == 64:
+        return _lane_by_lane("erfc", x * -math.sqrt(0.5)) * 0.5
+
+    def slow_part(t: float) -> float:
+        distance = (1 / t - 1) / 0.3
+        return math.erfc(distance * math.sqrt(0.5)) / 2 * math.exp(distance**2 / 2) / t
+
+    t = 1 / (abs(x) * 0.3 + 1)
+    fit = _fit(lambda centred: slow_part(centred + 0.6), 8, -0.42, 0.4)
+    tail = exp(x * x * -0.5) * t * _polynomial(t - 0.6, fit)
+    return (x < 0).select(tail, 1 - tail)
+
+
+def _lane_by_lane(name: str, x: Register) -> Register:
+    builder, result = x.builder, x.value
+    for lane in map(ir.IntType(32), range(x.type.count)):
+        value = call(builder, name, x.type.element, [builder.extract_element(x.value, lane)])
+        result = builder.insert_element(result, value, lane)
+    return x.wrap(result)
+
+
+def _sine(x: Register, name: str, half_turns: float) -> Register:
+    """sin(x + half_turns pi). The angle is reduced in float64, which is exact enough up to 1e7."""
+    if x.bits == 64:
+        return x.intrinsic(name)
+    builder = x.builder
+    wide = x.cast(ir.DoubleType())
+    k = (wide * (1 / math.pi) + half_turns).intrinsic("rint")
+    r = ((k - half_turns) * -math.pi + wide).cast(x.type.element)
+    near = r * _polynomial(r * r, [(-1) ** i / math.factorial(2 * i + 1) for i in range(7)])
+    near = ((k.cast(ir.IntType(32)) & 1) == 1).select(-near, near)
+    huge = abs(x) > 1e7
+    any_huge = call(
+        builder, f"llvm.vector.reduce.or.{type_suffix(huge.type)}", ir.IntType(1), [huge.value]
+    )
+    with builder.if_then(any_huge, likely=False):
+        builder.ret(huge.select(x.intrinsic(name), near).value)
+    return near
+
+
+def sin(x: Register) -> Register:
+    return _sine(x, "sin", 0)
+
+
+def cos(x: Register) -> Register:
+    return _sine(x, "cos", 0.5)
+
+
+def as_subroutine(function: Callable[[Register], Register]) -> Callable[[Register], Register]:
+    """Emit `function` once per register type and call it: building LLVM code in Python is slow."""
+
+    def caller(x: Register) -> Register:
+        module, name = x.builder.module, f"{function.__name__}.{type_suffix(x.type)}"
+        if name not in module.globals:
+            subroutine = ir.Function(module, ir.FunctionType(x.type, [x.type]), name)
+            subroutine.attributes.add("alwaysinline")
+            builder = ir.IRBuilder(subroutine.append_basic_block())
+            builder.ret(function(Register(builder, subroutine.args[0])).value)
+        return x.wrap(x.builder.call(module.globals[name], [x.value]))
+
+    return caller
