@@ -47,9 +47,12 @@ def as_id_list(values: Any, count: int, name: str) -> np.ndarray:
 
 
 def split_edges(
-    edges: Any, num_src: int | None, num_dst: int | None, name: str = "edges"
+    edges: Any, num_src: int | None, num_dst: int | None, name: str = "edges", copy: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Private int32 copies of the two columns of `edges`, checked against the counts given."""
+    """Private int32 copies of the two columns of `edges`, checked against the counts given.
+
+    `copy=False` is for an array that nobody can write to: it keeps columns that suit as they are.
+    """
     pairs = _as_numbers(edges, name)
     if pairs.shape == (0,):
         pairs = pairs.reshape(0, 2)
@@ -65,7 +68,8 @@ def split_edges(
     else:
         _check_ids(pairs[:, 0], limits[0], f"{name}[:, 0]")
         _check_ids(pairs[:, 1], limits[1], f"{name}[:, 1]")
-    return pairs[:, 0].astype(np.int32), pairs[:, 1].astype(np.int32)
+    src, dst = (column.astype(np.int32, "C", copy=copy) for column in pairs.T)
+    return src, dst
 
 
 def count_ids(*columns: np.ndarray) -> int:

@@ -1,12 +1,14 @@
 """To and from other libraries' graphs: PyG's `edge_index`, SciPy matrices and NetworkX."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from mpgraph.csr import Topology
-from mpgraph.graph.features import Features, checked_features, is_sparse
+from mpgraph.graph.features import Features, as_dense, checked_features
 
 
 def edges_of_index(edge_index: Any) -> np.ndarray:
@@ -38,7 +40,7 @@ def to_matrix(topology: Topology, edge_feat: Features, weight: Any) -> Any:
     import scipy.sparse
 
     if weight in edge_feat:
-        values = _dense(edge_feat[weight])
+        values = as_dense(edge_feat[weight])
     elif weight in (None, "weight"):
         values = np.ones(topology.num_edges, np.float32)
     else:
@@ -48,6 +50,8 @@ def to_matrix(topology: Topology, edge_feat: Features, weight: Any) -> Any:
             f"edge_feat[{weight!r}] has shape {values.shape}, but a matrix holds one number for "
             f"each of the {topology.num_edges} edges; weight=None gives ones."
         )
+    if values.itemsize < 4:  # The sum over repeated edges must not overflow.
+        values = values.astype(np.float32)
     ends, shape = tuple(topology.ids.values()), tuple(topology.num_nodes.values())
     return scipy.sparse.csr_array((values.reshape(-1), ends), shape=shape)
 
@@ -63,7 +67,7 @@ def parts_of_networkx(
         edges += [(v, u, attrs) for u, v, attrs in edges if u != v]
     node_feat = _columns([attrs for _, attrs in graph.nodes(data=True)], node_attrs, "node", {})
     if labels != list(range(len(labels))):
-        node_feat.setdefault("id", _column(labels))
+        node_feat.setdefault("id", _labels(labels))
     # In NetworkX an edge without a weight weighs 1.
     edge_feat = _columns([attrs for _, _, attrs in edges], edge_attrs, "edge", {"weight": 1})
     if "weight" in edge_feat and edge_feat["weight"].ndim == 1:
@@ -81,12 +85,6 @@ def to_networkx(topology: Topology, node_feat: Features, edge_feat: Features) ->
     edge_attrs = _attributes(edge_feat, len(pairs), "edge_feat")
     graph.add_edges_from((u, v, attrs) for (u, v), attrs in zip(pairs, edge_attrs))
     return graph
-
-
-def _dense(value: Any) -> np.ndarray:
-    if is_sparse(value):
-        return value.toarray()
-    return value.numpy() if hasattr(value, "numpy") else np.asarray(value)
 
 
 def _columns(
@@ -107,18 +105,22 @@ def _columns(
 
 def _column(values: list[Any]) -> np.ndarray:
     """A numeric array if the values make one; else objects, so that 1 and "1" stay apart."""
-    if len({np.shape(value) for value in values}) <= 1:
-        array = np.array(values)
-        if array.dtype.kind in "biufc":
+    with suppress(ValueError):  # Raised for rows of different lengths.
+        if (array := np.array(values)).dtype.kind in "biufc":
             return array
     return np.fromiter(values, object, len(values))
+
+
+def _labels(labels: list[Any]) -> np.ndarray:
+    fit_int64 = all(isinstance(label, Integral) and abs(label) < 2**63 for label in labels)
+    return np.fromiter(labels, np.int64 if fit_int64 else object, len(labels))
 
 
 def _attributes(features: Features, count: int, name: str) -> list[Features]:
     """The reverse of `_columns`."""
     rows: list[Features] = [{} for _ in range(count)]
     for key, value in checked_features(features, count, name).items():
-        array = _dense(value)
+        array = as_dense(value)
         if key == "weight" and array.shape == (count, 1):
             array = array[:, 0]  # NetworkX's algorithms expect plain numbers.
         for row, entry in zip(rows, array.tolist() if array.ndim == 1 else array.copy()):

@@ -1,11 +1,12 @@
 """What Graph and BiGraph share: edges from source to destination nodes, queries and batching."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from mpgraph.csr import CSR, Topology
+from mpgraph.csr.draw import as_fan_out, sample_rows
 from mpgraph.csr.ids import as_id_list, as_ids
 from mpgraph.csr.topology import OTHER_END, join
 from mpgraph.graph import convert
@@ -184,12 +185,24 @@ class GraphCore(MessagePassing, GraphBase):
     def _neighbors(self, end: str, nodes: Any, return_eids: bool) -> Any:
         indptr, indices, edge_ids = self.csr(end)
         ids = self._node_list(end, nodes)
-        spans = list(zip(indptr[ids].tolist(), indptr[ids + 1].tolist()))
+        spans = indptr[ids], indptr[ids + 1]
 
         def rows(values: np.ndarray) -> np.ndarray:
-            return np.fromiter((values[a:b].astype(np.int64) for a, b in spans), object, len(spans))
+            return np.fromiter(_slices(values, *spans), object, len(ids))
 
         return (rows(indices), rows(edge_ids)) if return_eids else rows(indices)
 
     def _sample(self, end: str, nodes: Any, limit: int, return_eids: bool, shuffle: bool) -> Any:
-        raise NotImplementedError
+        csr, ids = self.csr(end), self._node_list(end, nodes)
+        fan_out = as_fan_out(limit, "max_degree")
+        offsets, neighbors, places = sample_rows(csr, ids, fan_out, bool(shuffle))
+
+        def rows(values: np.ndarray) -> list[np.ndarray]:
+            return list(_slices(values.astype(np.int64), offsets[:-1], offsets[1:]))
+
+        return (rows(neighbors), rows(csr.edge_ids[places])) if return_eids else rows(neighbors)
+
+
+def _slices(values: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Iterator[np.ndarray]:
+    for start, stop in zip(starts.tolist(), stops.tolist()):
+        yield values[start:stop].astype(np.int64, copy=False)

@@ -13,6 +13,13 @@ def is_sparse(value: Any) -> bool:
     return hasattr(value, "tocsr")
 
 
+def as_dense(value: Any) -> np.ndarray:
+    """The numbers of any feature as a NumPy array."""
+    if is_sparse(value):
+        return value.toarray()
+    return value.numpy() if hasattr(value, "numpy") else np.asarray(value)
+
+
 def as_features(features: Mapping[Any, Any] | None, name: str) -> Features:
     """A new dict of the same values. Lists and other libraries' tables become NumPy arrays."""
     if features is None:
@@ -64,6 +71,19 @@ def take_rows(value: Any, rows: np.ndarray) -> Any:
     if isinstance(value, np.ndarray):
         return value.take(rows, axis=0) if value.flags.c_contiguous else value[rows]
     return value.tocsr()[rows] if is_sparse(value) else value[rows]
+
+
+def take_features(features: Features, count: int, rows: np.ndarray, name: str) -> Features:
+    """The chosen `rows` of features that should have `count` of them."""
+    checked = checked_features(features, count, name)
+    return {key: take_rows(value, rows) for key, value in checked.items()}
+
+
+def append_filled(value: Any, count: int, fill: float) -> Any:
+    """`value`, then `count` rows of `fill`. The dtype stays, unless that would round `fill`."""
+    would_round = value.dtype.kind in "biu" and not float(fill).is_integer()
+    rows = np.full((count, *value.shape[1:]), fill, None if would_round else value.dtype)
+    return stack_rows([value, rows])
 
 
 def stack_rows(values: Sequence[Any]) -> Any:

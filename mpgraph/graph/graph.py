@@ -7,18 +7,18 @@ import numpy as np
 
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count, count_ids, split_edges
-from mpgraph.csr.reverse import edges_without_reverse
+from mpgraph.csr.pairs import edges_without_reverse
 from mpgraph.graph import convert
 from mpgraph.graph.base import node_batches
 from mpgraph.graph.core import GraphCore
 from mpgraph.graph.features import (
     Features,
+    append_filled,
     as_features,
     check_rows,
     checked_features,
     first_row_count,
-    stack_rows,
-    take_rows,
+    take_features,
 )
 
 
@@ -84,33 +84,28 @@ class Graph(GraphCore):
         lacks_loop = np.ones(self.num_nodes, bool)
         lacks_loop[src[src == dst]] = False
         loops = np.flatnonzero(lacks_loop)
-        edge_feat = {}
-        for key, value in checked_features(self.edge_feat, self.num_edges, "edge_feat").items():
-            would_round = value.dtype.kind in "biu" and not float(fill).is_integer()
-            rows = np.full(
-                (len(loops), *value.shape[1:]), fill, None if would_round else value.dtype
-            )
-            edge_feat[key] = stack_rows([value, rows])
+        edge_feat = {
+            key: append_filled(value, len(loops), fill)
+            for key, value in checked_features(self.edge_feat, self.num_edges, "edge_feat").items()
+        }
         return self._with_more_edges(loops, loops, edge_feat)
 
     def to_undirected(self) -> Self:
         """A new graph with each missing reverse edge appended, with the features of its twin."""
         src, dst = self.topology.ids.values()
         lonely = edges_without_reverse(src, dst)
-        edge_feat = {
-            key: stack_rows([value, take_rows(value, lonely)])
-            for key, value in checked_features(self.edge_feat, self.num_edges, "edge_feat").items()
-        }
+        rows = np.concatenate([np.arange(self.num_edges), lonely])
+        edge_feat = take_features(self.edge_feat, self.num_edges, rows, "edge_feat")
         return self._with_more_edges(dst[lonely], src[lonely], edge_feat)
 
-    def with_edges(self, src: np.ndarray, dst: np.ndarray, edge_feat: Features) -> Self:
+    def _with_edges(self, src: np.ndarray, dst: np.ndarray, edge_feat: Features) -> Self:
         """The same nodes, node features and batch, with other edges that are already checked."""
         topology = Topology(src, dst, self.num_nodes, self.num_nodes)
         return self.from_topology(topology, [dict(self.node_feat)], edge_feat, self._starts)
 
     def _with_more_edges(self, src: np.ndarray, dst: np.ndarray, edge_feat: Features) -> Self:
         ids = self.topology.ids
-        return self.with_edges(
+        return self._with_edges(
             np.concatenate([ids["src"], src], dtype=np.int32),
             np.concatenate([ids["dst"], dst], dtype=np.int32),
             edge_feat,
@@ -152,6 +147,15 @@ class Graph(GraphCore):
     def to_networkx(self) -> Any:
         """A `DiGraph` with the features as attributes; a `MultiDiGraph` if an edge is repeated."""
         return convert.to_networkx(self.topology, self.node_feat, self.edge_feat)
+
+
+def require_graph(graph: Any) -> Graph:
+    """Refuse anything but a Graph, where an edge's destination must be usable as a source."""
+    if not isinstance(graph, Graph):
+        raise TypeError(
+            f"Expected a Graph, not {type(graph).__name__}; of a HeterGraph, pass graph[edge_type]."
+        )
+    return graph
 
 
 def stated_count(num_nodes: Any, node_feat: Features, prefix: str) -> int | None:

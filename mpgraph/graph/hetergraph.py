@@ -1,12 +1,14 @@
 """HeterGraph: one set of typed nodes, and a Graph over them for each type of edge."""
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from mpgraph.csr import Topology
-from mpgraph.csr.ids import as_id_list, as_ids, count_ids, split_edges
+from mpgraph.csr.ids import as_ids, count_ids, split_edges
+from mpgraph.csr.renumber import distinct_ids
 from mpgraph.graph.base import GraphBase, node_batches
 from mpgraph.graph.features import Features, as_features, check_rows, checked_features, describe
 from mpgraph.graph.graph import Graph, stated_count
@@ -144,6 +146,12 @@ class HeterGraph(GraphBase):
         """`Graph.sample_predecessor` over the edges of one type."""
         return self[edge_type].sample_predecessor(*args, **kwargs)
 
+    def dump(
+        self, path: str | os.PathLike, indegree: bool = False, outdegree: bool = False
+    ) -> None:
+        """As `Graph.dump`. Both indexes are always saved, whatever PGL's two switches say."""
+        super().dump(path)
+
     def _degree(self, end: str, nodes: Any, edge_type: Any) -> np.ndarray:
         ids = None if nodes is None else as_ids(nodes, self.num_nodes, "nodes")
         total = np.zeros(self.num_nodes if ids is None else ids.shape, np.int64)
@@ -165,10 +173,7 @@ def _types_by_id(node_types: Any) -> np.ndarray:
     entries = list(node_types.items() if isinstance(node_types, Mapping) else node_types)
     if not entries or np.ndim(entries[0]) == 0:
         return np.array(entries, object)
-    ids = as_id_list([node for node, _ in entries], len(entries), "node_types")
-    listed = np.bincount(ids, minlength=len(ids))
-    if listed.max() > 1:
-        raise ValueError(f"node_types lists node {listed.argmax()} twice; list each node once.")
+    ids = distinct_ids([node for node, _ in entries], len(entries), "node_types")
     types = np.empty(len(ids), object)
     types[ids] = [node_type for _, node_type in entries]
     return types

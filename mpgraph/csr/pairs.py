@@ -1,4 +1,4 @@
-"""Pairing each edge with one that runs the other way."""
+"""Edges as pairs of ids: comparing and ordering them, and matching each with its reverse."""
 
 import numpy as np
 
@@ -6,6 +6,13 @@ import numpy as np
 def pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """One int64 for each pair of ids, ordered as the pairs are."""
     return first.astype(np.int64) << 31 | second
+
+
+def ordered_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of ids sorted by `first`, then by `second`."""
+    codes = pair_codes(first, second)
+    codes.sort()
+    return (codes >> 31).astype(np.int32), (codes & (1 << 31) - 1).astype(np.int32)
 
 
 def edges_without_reverse(src: np.ndarray, dst: np.ndarray) -> np.ndarray:

@@ -1,0 +1,5 @@
+"""PGL's helpers."""
+
+from mpgraph.utils import transform
+
+__all__ = ["transform"]

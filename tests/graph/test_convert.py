@@ -1,0 +1,79 @@
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.sparse
+
+import mpgraph as mp
+
+DENSE = np.array([[0, 2.0, 0], [0, 0, 0], [3, 4, 0]])
+
+
+def test_edge_index():
+    g = mp.Graph.from_edge_index([[0, 0], [1, 2]], num_nodes=4)
+    assert (g.edges.tolist(), g.num_nodes) == ([[0, 1], [0, 2]], 4)
+    assert g.to_edge_index().tolist() == [[0, 0], [1, 2]]
+    assert mp.BiGraph.from_edge_index([[0], [5]]).dst_num_nodes == 6
+    with pytest.raises(ValueError, match=r"\[2, E\]"):
+        mp.Graph.from_edge_index(np.zeros((3, 2), int))
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil", "dok", "dia", "bsr"])
+def test_scipy(form):
+    g = mp.Graph.from_scipy(scipy.sparse.csr_matrix(DENSE).asformat(form))
+    assert sorted(g.edges.tolist()) == [[0, 1], [2, 0], [2, 1]]
+    assert g.edge_feat["weight"].shape == (3, 1)
+    assert np.array_equal(g.to_scipy().toarray(), DENSE)
+    assert np.array_equal(g.to_scipy(weight=None).toarray(), DENSE != 0)
+
+
+def test_stored_zeros_are_no_edges():
+    matrix = scipy.sparse.csr_array(np.ones((2, 2)))
+    matrix.setdiag(0)
+    assert mp.Graph.from_scipy(matrix).edges.tolist() == [[0, 1], [1, 0]]
+
+
+def test_repeated_edges_add_up_whatever_the_type_of_their_weights():
+    for weights in (np.ones(300, bool), np.ones(300, np.uint8), np.ones(300, np.float16)):
+        g = mp.Graph([(0, 1)] * 300, edge_feat={"weight": weights})
+        assert g.to_scipy()[0, 1] == 300
+
+
+def test_a_rectangular_matrix_is_a_bigraph():
+    assert np.array_equal(mp.BiGraph.from_scipy(DENSE[:2]).to_scipy().toarray(), DENSE[:2])
+    with pytest.raises(ValueError, match="BiGraph"):
+        mp.Graph.from_scipy(DENSE[:2])
+
+
+def test_undirected_networkx_graphs_go_both_ways():
+    source = nx.Graph([("b", 1, {"weight": 2.5}), (1, "1"), (1, 1)])
+    source.add_node((0, (0, 1)))
+    g = mp.Graph.from_networkx(source)
+    assert g.node_feat["id"].tolist() == ["b", 1, "1", (0, (0, 1))]
+    assert g.edge_feat["weight"].shape == (5, 1)
+    assert np.array_equal(g.to_scipy().toarray(), nx.to_numpy_array(source))
+
+
+def test_tuple_and_long_labels_stay_what_they_are():
+    for source in (nx.grid_2d_graph(2, 2), nx.Graph([(-1, 2**63 + 1)])):
+        assert mp.Graph.from_networkx(source).node_feat["id"].tolist() == list(source)
+
+
+def test_networkx_round_trip():
+    weights = [[1.0], [2.0], [3.0]]
+    g = mp.Graph([(0, 1), (0, 1), (2, 0)], 4, {"x": np.eye(4)}, {"weight": weights})
+    converted = g.to_networkx()
+    assert nx.shortest_path_length(converted, 2, 1, "weight") == 4
+    back = mp.Graph.from_networkx(converted)
+    assert np.array_equal(back.edges, g.edges)
+    assert list(back.node_feat) == ["x"]
+    assert np.array_equal(back.node_feat["x"], np.eye(4))
+    assert back.edge_feat["weight"].tolist() == weights
+    assert not mp.Graph([(0, 1)]).to_networkx().is_multigraph()
+
+
+def test_an_attribute_that_some_nodes_lack_is_not_dropped_silently():
+    source = nx.path_graph(3)
+    source.nodes[0]["colour"] = "red"
+    with pytest.raises(ValueError, match="2 of 3 nodes lack the attribute 'colour'"):
+        mp.Graph.from_networkx(source)
+    assert mp.Graph.from_networkx(source, node_attrs=[]).node_feat == {}
