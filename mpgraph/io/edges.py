@@ -77,12 +77,25 @@ class EdgeList:
         chunks = [chunk for column in ends for chunk in self.table.columns[column].chunks]
         codes, ids = factorize_ids(pa.chunked_array(chunks, pa.string()))
         edges = codes.reshape(2, -1).T
-        names = [self.table.names[column] for column in ends]
-        if self.has_header and ids.dtype.kind == "U" and all(name in ids for name in names):
-            row = first_true((edges == [np.argmax(ids == name) for name in names]).all(axis=1))
+        if ids.dtype.kind == "U":
+            self._refuse_stray_text(edges, ids)
+        return edges, ids
+
+    def _refuse_stray_text(self, edges: np.ndarray, ids: np.ndarray) -> None:
+        """Text that got among the ids by accident would pass for further nodes."""
+        header = [np.flatnonzero(ids == name) for name in self.names()[:2]]
+        if header and all(map(len, header)):
+            row = first_true((edges == np.concatenate(header)).all(axis=1))
             if row is not None:
                 raise self.table.error(row, "the header is repeated here. Remove this line.")
-        return edges, ids
+        pointed = np.flatnonzero(np.strings.endswith(ids, ".0"))
+        known = set(ids.tolist()) if len(pointed) else set()
+        for node in pointed:
+            if (whole := str(ids[node])[:-2]).isdigit() and whole in known:
+                raise self.table.error(
+                    int(np.argmax((edges == node).any(axis=1))),
+                    f"the ids {whole}.0 and {whole} would be two nodes. Write both in one way.",
+                )
 
     def weights(self) -> dict[str, np.ndarray]:
         """The edge features: {"weight": [E, 1]}, or nothing."""
@@ -212,7 +225,8 @@ def split_header(
     if header is False:
         return table, False
     first_edge = next(
-        (i for i, row in enumerate(rows) if resembles(row[0], rows[i + 1 :])), len(rows) - 1
+        (i for i, row in enumerate(rows) if resembles(row[0] or row[1], rows[i + 1 :])),
+        len(rows) - 1,
     )
     for i, row in enumerate(rows[: first_edge + 1]):
         cells = {key(cell) for cell in row}
@@ -220,7 +234,7 @@ def split_header(
             return table.below_header(i), True
 
     # A spreadsheet pads a title to the width of the table.
-    start = next((i for i in range(first_edge) if sum(map(bool, rows[i])) > 1), first_edge)
+    start = next((i for i in range(first_edge) if not is_title(rows[i])), first_edge)
     numbered = all(is_number(cell) for row in rows[first_edge:] for cell in row[:2])
     if numbered and first_edge > start and not any(map(is_number, rows[first_edge - 1])):
         start = first_edge - 1  # The last line of words above a table of numbers.
@@ -252,6 +266,10 @@ def is_header(table: Table, nodes: Sequence[str] | None) -> bool:
         f"{listing(ends)} could be a header or an edge. Name the columns 'source' and 'target', "
         "or pass header=True or header=False.",
     )
+
+
+def is_title(row: list[str]) -> bool:
+    return not any(row[1:]) and not is_number(row[0])
 
 
 def is_number(cell: str) -> bool:

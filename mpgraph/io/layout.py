@@ -9,6 +9,7 @@ from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -26,6 +27,15 @@ class Layout:
     separator: str
     width: int
     skipped_lines: int
+
+    @cached_property
+    def start(self) -> int:
+        """The position in `text` of the table's first row."""
+        return len("".join(islice(lines_of(self.text), self.skipped_lines)).encode())
+
+    def holds(self, marks: str) -> bool:
+        """Whether any of these characters is in the table. Far quicker than looking at cells."""
+        return any(self.text.find(mark.encode(), self.start) >= 0 for mark in marks)
 
     def lines(self) -> Iterator[str]:
         """The lines from the table's first row on."""
@@ -131,7 +141,7 @@ def tidy_spaces(text: bytes, separator: str) -> bytes:
     """Remove the spaces that would make the parser cut a row in the wrong place."""
     if separator != " ":
         mark = separator.encode()
-        if b'"' in text:
+        if b" " in text and b'"' in text:
             return re.sub(re.escape(mark) + rb' +"(?!")', mark + b'"', text)
         return text
     text = text.replace(b"\t", b" ")

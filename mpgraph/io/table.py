@@ -92,12 +92,9 @@ def read_table(path: str | PathLike) -> Table:
     """Every row of the table in `path`, its header among them."""
     layout = find_layout(Path(path))
     columns = parse(layout)
-    quoted = b'"' in layout.text
-    if quoted and any(pc.any(pc.match_substring_regex(c, "[\r\n]")).as_py() for c in columns):
-        # Arrow lets a quote that is never closed swallow the rows after it.
-        for _ in layout.rows(strict=True):
-            pass
-    if may_have_padding(layout):
+    if layout.holds('"'):
+        refuse_open_quotes(layout, columns)
+    if layout.holds(" \t".replace(layout.separator, "")) or not layout.text.isascii():
         columns = [pc.utf8_trim_whitespace(column) for column in columns]
     names = [f"column {number + 1}" for number in range(layout.width)]
     table = Table(layout, columns, names, range(len(columns[0])))
@@ -112,16 +109,15 @@ def parse(layout: Layout) -> list[pa.ChunkedArray]:
     def is_filler(line: str) -> bool:
         return not line.strip(' \t"' + layout.separator) or line.lstrip().startswith(("#", "%"))
 
-    above = "".join(islice(replace(layout, skipped_lines=0).lines(), layout.skipped_lines))
     longest = max(map(len, islice(layout.lines(), HEAD_ROWS)))
     names = [str(number) for number in range(layout.width)]
     try:
         return pyarrow.csv.read_csv(
-            pa.py_buffer(layout.text)[len(above.encode()) :],
+            pa.py_buffer(layout.text)[layout.start :],
             pyarrow.csv.ReadOptions(column_names=names, block_size=max(2**22, 16 * longest)),
             pyarrow.csv.ParseOptions(
                 delimiter=layout.separator,
-                newlines_in_values=b'"' in layout.text,
+                newlines_in_values=layout.holds('"'),
                 invalid_row_handler=lambda row: "skip" if is_filler(row.text) else "error",
             ),
             pyarrow.csv.ConvertOptions(
@@ -136,10 +132,13 @@ def parse(layout: Layout) -> list[pa.ChunkedArray]:
         raise ValueError(f"{layout.path} cannot be read as a table: {error}") from None
 
 
-def may_have_padding(layout: Layout) -> bool:
-    """A scan of the bytes is far quicker than trimming every cell of a clean file."""
-    spaces = [space.encode() for space in " \t" if space != layout.separator]
-    return not layout.text.isascii() or any(mark in layout.text for mark in [*spaces, b'"'])
+def refuse_open_quotes(layout: Layout, columns: list[pa.ChunkedArray]) -> None:
+    """Arrow lets a quote that is never closed swallow the rows after it."""
+    # A chunk's third buffer is the text of all its cells, end to end.
+    texts = (chunk.buffers()[2].to_pybytes() for column in columns for chunk in column.chunks)
+    if any(b"\n" in text or b"\r" in text for text in texts):
+        for _ in layout.rows(strict=True):
+            pass
 
 
 def without_blank_rows(table: Table) -> Table:
@@ -152,7 +151,7 @@ def without_blank_rows(table: Table) -> Table:
 
 def without_comments(table: Table) -> Table:
     """Drop the comments that happen to have as many cells as a row."""
-    if b"#" not in table.layout.text and b"%" not in table.layout.text:
+    if not table.layout.holds("#%"):
         return table
     first = table.columns[0]
     marked = pc.or_(pc.starts_with(first, "#"), pc.starts_with(first, "%"))
@@ -160,9 +159,9 @@ def without_comments(table: Table) -> Table:
         return table
     # Among numbers "#12" is a row that was commented out; among words "#python" is an id.
     others = first.filter(pc.invert(marked))[1:HEAD_ROWS].to_pylist()
-    if others and all(cell.isdigit() for cell in others):
-        return table.without(marked)
-    return table.without(pc.match_substring_regex(first, "^" + COMMENT))
+    numbered = others and all(cell.isdigit() for cell in others)
+    pattern = rf"^({COMMENT}|[#%]\d)" if numbered else "^" + COMMENT
+    return table.without(pc.match_substring_regex(first, pattern))
 
 
 def refuse_totals(table: Table) -> None:

@@ -2,6 +2,7 @@
 
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -43,7 +44,8 @@ def read_numbers(table: Table, column: int, advice: str) -> np.ndarray:
         numbers = cells.cast(pa.float64()).to_numpy()
     except pa.ArrowInvalid:
         if has_decimal_commas(cells):
-            cells = pc.replace_substring(cells, ",", ".")
+            # A point may then be a thousands separator, so spoil the values that have one.
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
         cells = pc.if_else(pc.match_substring_regex(cells, NUMBER), cells, "nan")
         numbers = cells.cast(pa.float64()).to_numpy()
     row = first_true(~(np.abs(numbers) <= np.finfo(np.float32).max))
@@ -58,9 +60,10 @@ def read_numbers(table: Table, column: int, advice: str) -> np.ndarray:
 
 
 def has_decimal_commas(cells: pa.ChunkedArray) -> bool:
-    """True if no value has a point and some comma cannot be a thousands separator."""
+    """True if commas outnumber points and some comma cannot be a thousands separator."""
     certain = pc.match_substring_regex(cells, r"^[-+]?(\d+,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+)$")
-    return pc.any(certain).as_py() and not pc.any(pc.match_substring(cells, ".")).as_py()
+    commas, points = (pc.sum(pc.match_substring(cells, mark)).as_py() for mark in ",.")
+    return pc.any(certain).as_py() and commas > points
 
 
 def composed(text: str) -> str:
@@ -87,11 +90,24 @@ def encode(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
 def factorize_ids(cells: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """Like `factorize`, giving int64 ids if that loses nothing (007 is not 7), else strings."""
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        chunks = list(pool.map(plain_integers, cells.chunks))
-    if any(chunk is None for chunk in chunks):
+        chunks = list(
+            takewhile(lambda ids: ids is not None, pool.map(plain_integers, cells.chunks))
+        )
+        pool.shutdown(cancel_futures=True)
+    if len(chunks) < cells.num_chunks:
         codes, values = factorize(cells)
         return codes, np.array(values, dtype=str)
-    codes, distinct = encode(pa.chunked_array(chunks, pa.int64()))
+    numbers = pa.chunked_array(chunks, pa.int64())
+    least, most = pc.min_max(numbers).as_py().values()
+    if least >= 0 and most < len(numbers):  # Small ids index a table, which beats hashing.
+        present = np.zeros(most + 1, bool)
+        for chunk in chunks:
+            present[chunk.to_numpy()] = True
+        ranks = np.cumsum(present, dtype=np.int32) - 1
+        return np.concatenate([ranks[chunk.to_numpy()] for chunk in chunks]), np.flatnonzero(
+            present
+        )
+    codes, distinct = encode(numbers)
     ids, ranks = np.unique(distinct.to_numpy(), return_inverse=True)
     return ranks.astype(np.int32)[codes], ids
 
@@ -100,9 +116,10 @@ def plain_integers(cells: pa.Array) -> pa.Array | None:
     """`cells` as int64, or None unless each would print back exactly as it was written."""
     digits = pc.ascii_is_decimal(cells)
     suspects = cells.filter(pc.or_(pc.invert(digits), pc.starts_with(cells, "0")))
+    for sample in (suspects[:10], suspects):  # Text gives itself away at once.
+        if not pc.all(pc.match_substring_regex(sample, "^(0|-[1-9][0-9]*)$"), min_count=0).as_py():
+            return None
     try:
-        if suspects.cast(pa.int64()).cast(pa.string()).equals(suspects):
-            return cells.cast(pa.int64())
-    except pa.ArrowInvalid:
-        pass
-    return None
+        return cells.cast(pa.int64())
+    except pa.ArrowInvalid:  # Past 64 bits.
+        return None
