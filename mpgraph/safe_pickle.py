@@ -50,7 +50,7 @@ class _Array(np.ndarray):
         kind, length = (list, 1) if dtype.hasobject else (bytes, dtype.itemsize)
         if self.size or type(data) is not kind or len(data) != math.prod(shape) * length:
             raise pickle.UnpicklingError("an array's data does not match its shape")
-        super().__setstate__((1, shape, dtype, bool(fortran), data))
+        super().__setstate__((1, shape, dtype, bool(fortran), data))  # type: ignore[arg-type]
 
 
 def _scalar(described: _DType, data: bytes) -> Any:
@@ -82,7 +82,7 @@ class _Unpickler(pickle._Unpickler):
     def _build(self) -> None:
         if callable(self.stack[-2]):
             raise pickle.UnpicklingError("it tries to change a class or function")
-        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)  # type: ignore[arg-type]
 
     dispatch[pickle.BUILD[0]] = _build
 

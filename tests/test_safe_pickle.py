@@ -73,4 +73,4 @@ def test_damage_gives_a_value_or_a_value_error():
             load(bytes(data))
         except ValueError:
             refused += 1
-    assert refused > 500
+    assert 500 < refused < 1400

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from mpgraph.runtime import empty, is_small, kernel
+
 LIMIT = 2**31 - 1  # Of nodes and of edges, so that every id fits in an int32.
+EDGES_PER_CHUNK = 1 << 16
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
@@ -63,6 +66,14 @@ def split_edges(
         )
     as_count(len(pairs), "The number of edges")
     limits = [LIMIT if count is None else count for count in (num_src, num_dst)]
+    # A plain array of integers is checked and split in one pass, where that repays a compile.
+    plain = pairs.flags.c_contiguous and pairs.flags.aligned and pairs.dtype in (np.int32, np.int64)
+    if plain and len(pairs) > EDGES_PER_CHUNK and not is_small(len(pairs)):
+        src, dst = empty(len(pairs), np.int32), empty(len(pairs), np.int32)
+        faulty = np.zeros(-(-len(pairs) // EDGES_PER_CHUNK), bool)
+        split_pairs(pairs, *limits, src, dst, faulty, chunks=len(faulty))
+        if not faulty.any():
+            return src, dst
     if limits[0] == limits[1]:
         _check_ids(pairs, limits[0], name)
     else:
@@ -72,9 +83,35 @@ def split_edges(
     return src, dst
 
 
+@kernel
+def split_pairs(
+    chunk: int,
+    pairs: np.ndarray,
+    num_src: int,
+    num_dst: int,
+    src: np.ndarray,
+    dst: np.ndarray,
+    faulty: np.ndarray,
+) -> None:
+    out_of_range = False
+    for e in range(chunk * EDGES_PER_CHUNK, min((chunk + 1) * EDGES_PER_CHUNK, len(src))):
+        u, v = pairs[2 * e], pairs[2 * e + 1]
+        out_of_range |= (u < 0) | (u >= num_src) | (v < 0) | (v >= num_dst)
+        src[e], dst[e] = u, v
+    faulty[chunk] = out_of_range
+
+
 def count_ids(*columns: np.ndarray) -> int:
     """The largest id plus one."""
     return max(int(ids.max(initial=-1)) for ids in columns) + 1
+
+
+def check_matrix(matrix: Any) -> None:
+    """Refuse a SciPy CSR matrix from a file unless its indices are sound. SciPy trusts them too."""
+    # SciPy's own check skips the pointers when the last one is 0.
+    if matrix.format != "csr" or np.any(matrix.indptr[1:] < matrix.indptr[:-1]):
+        raise ValueError("The sparse matrix is not in well-formed CSR.")
+    matrix.check_format(full_check=True)
 
 
 def _as_numbers(values: Any, name: str) -> np.ndarray:

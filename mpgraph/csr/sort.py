@@ -7,9 +7,9 @@ writes to only that many places at a time. Then each bucket is sorted within the
 
 import numpy as np
 
-from mpgraph.runtime import get_num_threads, is_small, kernel
+from mpgraph.runtime import empty, get_num_threads, is_small, kernel
 
-FITS_CACHE = 1 << 18  # Edges.
+FITS_CACHE = 1 << 20  # Edges.
 BUCKET_BITS = 8
 
 
@@ -20,7 +20,7 @@ def sort_edges(keys: np.ndarray, others: np.ndarray, num_nodes: int) -> tuple[np
         np.cumsum(np.bincount(keys, minlength=num_nodes), out=indptr[1:])
         order = keys.argsort(kind="stable")
         return indptr, others[order], order.astype(np.int32)
-    indices, edge_ids = np.empty_like(keys), np.empty_like(keys)
+    indices, edge_ids = empty(len(keys), np.int32), empty(len(keys), np.int32)
     if len(keys) <= FITS_CACHE:
         counting_sort(keys, others, indptr, indices, edge_ids)
     else:

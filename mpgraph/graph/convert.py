@@ -112,7 +112,7 @@ def _column(values: list[Any]) -> np.ndarray:
 
 
 def _labels(labels: list[Any]) -> np.ndarray:
-    fit_int64 = all(isinstance(label, Integral) and abs(label) < 2**63 for label in labels)
+    fit_int64 = all(isinstance(label, Integral) and abs(int(label)) < 2**63 for label in labels)
     return np.fromiter(labels, np.int64 if fit_int64 else object, len(labels))
 
 

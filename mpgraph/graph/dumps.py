@@ -78,7 +78,7 @@ def _reading(failure: str, raised: type[Exception] = ValueError) -> Iterator[Non
         raise raised(f"{failure}: {str(error).rstrip('.')}.") from error
     except (FileNotFoundError, NotADirectoryError) as error:
         raise raised(f"{failure}: {error.filename} is missing.") from error
-    except (TypeError, LookupError, AttributeError) as error:
+    except (TypeError, LookupError, AttributeError, RecursionError) as error:
         raise raised(f"{failure}: it is damaged ({error!r}).") from error
 
 
@@ -168,7 +168,7 @@ def _read_topology(source: Reader, at: str, counts: dict[str, int], mmap_mode: A
         keep = mmap_mode and mapped.nbytes >= WORTH_MAPPING and mapped.flags.aligned
         return np.asarray(mapped) if keep else np.array(mapped)
 
-    src, dst = split_edges(indexes("edges"), *counts.values(), copy=False)
+    src, dst = split_edges(indexes("edges"), counts["src"], counts["dst"], copy=False)
     topology = Topology(src, dst, *counts.values())
     # PGL's own indexes are int64 and not always stably sorted, so those are built anew on use.
     for end in () if source.is_pgl else OTHER_END:

@@ -10,12 +10,14 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
+from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
 from mpgraph import safe_pickle
+from mpgraph.csr.ids import check_matrix
 from mpgraph.graph.features import as_dense, is_sparse
 
 FORMAT = 1
@@ -63,7 +65,8 @@ class Writer:
             self._json(stem + ".json", {"shape": array.shape, "values": values})
         else:
             with self._file(stem + ".npy") as file:
-                np.save(file, array, allow_pickle=False)
+                # Given a real file, NumPy writes through C, and its error omits the cause.
+                npy.write_array(SimpleNamespace(write=file.write), array, allow_pickle=False)
 
     def mark(self, kind: str) -> None:
         """Finish the dump of a graph whose class is called `kind`."""
@@ -167,7 +170,7 @@ def _parsed(path: Path, read: Callable[[Path], Any]) -> Any:
     except (FileNotFoundError, PermissionError):
         raise
     except Exception as error:  # NumPy's and zipfile's parsers raise many kinds.
-        raise ValueError(f"{path} cannot be read: {error}") from error
+        raise ValueError(f"{path} is not valid ({error})") from error
 
 
 def _read_npy(path: Path, mmap_mode: Any) -> np.ndarray:
@@ -188,7 +191,7 @@ def _read_npz(path: Path) -> Any:
 
     with open(path, "rb") as file:
         matrix = scipy.sparse.load_npz(file)
-    matrix.check_format(full_check=True)
+    check_matrix(matrix)
     return matrix
 
 

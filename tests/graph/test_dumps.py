@@ -1,5 +1,4 @@
 import errno
-import itertools
 import json
 import os
 import pickle
@@ -141,18 +140,25 @@ def test_a_mapped_graph_can_replace_its_own_dump(tmp_path):
     assert (tmp_path / "g").stat().st_mode & 0o777 == 0o700
 
 
-def test_a_failed_dump_leaves_the_old_one(tmp_path, monkeypatch):
-    def full_disk(descriptor):
-        if next(calls) == 5:
-            raise OSError(errno.ENOSPC, "No space left on device")
-
+def test_a_refused_feature_leaves_the_old_dump(tmp_path):
     mp.Graph([(0, 1)]).dump(tmp_path / "g")
-    before, calls = files(tmp_path), itertools.count()
+    before = files(tmp_path)
     with pytest.raises(TypeError, match="dict in node_feat/x"):
         mp.Graph([], node_feat={"x": [{1: 2}]}).dump(tmp_path / "g")
-    monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(OSError, match="No space"):
-        examples()["graph"].dump(tmp_path / "g")
+    assert files(tmp_path) == before
+
+
+def test_running_out_of_space_leaves_the_old_dump(tmp_path):
+    resource = pytest.importorskip("resource")
+    mp.Graph([(0, 1)]).dump(tmp_path / "g")
+    before, usual = files(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, usual[1]))
+    try:
+        with pytest.raises(OSError) as raised:
+            mp.Graph([], node_feat={"x": np.ones((1, 300))}).dump(tmp_path / "g")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert raised.value.errno == errno.EFBIG
     assert files(tmp_path) == before
 
 
@@ -223,6 +229,13 @@ def test_wrong_ids_are_noticed(backend, name, wrong, tmp_path):
         mp.Graph.load(tmp_path)
 
 
+def test_a_sparse_feature_cannot_point_outside_itself(tmp_path):
+    matrix = scipy.sparse.csr_array((2, 2))
+    matrix.indptr[1] = 10**6
+    with pytest.raises(ValueError, match=r"x\.npz"):
+        mp.Graph([], node_feat={"x": matrix}).to_mmap(tmp_path)
+
+
 def test_pickles_in_pgl_dumps_cannot_run_code(tmp_path):
     shutil.copytree(DATA / "pgl" / "dumps" / "hetergraph", tmp_path / "g")
     np.save(tmp_path / "g" / "node_types.npy", np.array([os.getcwd], object))
@@ -255,7 +268,7 @@ def test_damage_gives_a_sound_graph_or_a_value_error(source, name, rounds, tmp_p
                 for end in ("src", "dst"):
                     assert all(map(np.array_equal, part.csr(end), built.csr(end)))
         (folder / path).write_bytes(whole)
-    assert refused > rounds / 10
+    assert rounds / 10 < refused < rounds
 
 
 def test_sampling_from_a_mapped_dump_does_not_copy_it(tmp_path):

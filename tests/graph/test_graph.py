@@ -75,6 +75,20 @@ def test_bad_graphs_are_refused(arguments, error, message):
         mp.Graph(*arguments)
 
 
+@pytest.mark.parametrize("dtype", ["i4", "i8", ">i8"])
+def test_long_lists_of_edges_are_checked_and_copied_too(backend, dtype):
+    edges = np.random.default_rng(0).integers(0, (5, 9), (140_001, 2)).astype(dtype)
+    g = mp.BiGraph(edges, 5, 9)
+    assert np.array_equal(g.edges, edges)
+    assert not np.shares_memory(g.topology.ids["src"], edges)
+    wide = [(70_000, 0, 2**32)] if dtype != "i4" else []
+    for row, column, wrong in [(0, 0, 5), (65_536, 0, -1), (9, 1, -1), (140_000, 1, 9), *wide]:
+        damaged = edges.copy()
+        damaged[row, column] = wrong
+        with pytest.raises(ValueError, match=f"id {wrong} in row {row}"):
+            mp.BiGraph(damaged, 5, 9)
+
+
 def test_num_nodes_defaults_to_the_rows_of_the_features():
     assert mp.Graph(EDGES, node_feat={"h": scipy.sparse.eye(7)}).num_nodes == 7
     assert mp.BiGraph(EDGES, dst_node_feat={"h": [0] * 4}).dst_num_nodes == 4
