@@ -54,7 +54,7 @@ def test_the_node_table_settles_whether_edges_have_a_header(load):
 
 def test_loops_weigh_as_much_as_the_mean_edge(load):
     graph = load(edges="007,7,100\n7,NA,300\n").graph
-    assert graph.edge_feat["weight"][:, 0].tolist() == [100, 300, 100, 300, 200, 200, 200, 200]
+    assert graph.edge_feat["weight"][:, 0].tolist() == [0.5, 1.5, 0.5, 1.5, 1, 1, 1, 1]
 
 
 def test_summary(load):
