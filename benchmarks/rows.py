@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,8 @@ MULTI_HEAD |= {"nn-GATConv", "nn-GATv2Conv", "nn-TransformerConv"}
 SMALL_GRAPHS = {"cora", "citeseer"}
 
 
-def race(workload: str, graph: str, must: float, aim: float | None = None, **size: int) -> Row:
-    return Row(workload, graph, must={"fastest": must}, aim=aim, **size)
+def race(workload: str, graph: str, must: float, aim: float | None = None, **fields: Any) -> Row:
+    return Row(workload, graph, must={"fastest": must}, aim=aim, **fields)
 
 
 USER_LAYERS = [
@@ -69,7 +70,7 @@ USER_LAYERS = [
     race("gated", "blogcatalog", 5, 15),
     race("edgeconv", "blogcatalog", 1.5, 4),
     race("mlp", "blogcatalog", 2, 4),
-    Row("torch-gat", "blogcatalog", heads=8, must={"pyg": 8}),
+    Row("torch-gat", "blogcatalog", heads=8, must={"pyg": 8}, slow_peers=True),
 ]
 TRAINING = [
     *(race("train-gcn", graph, 5, 15, width=16) for graph in ("cora", "pubmed")),
@@ -94,8 +95,8 @@ AROUND = [
     race("csr", "big", 1, 2),
     race("sample", "big", 1, 2),
     race("process", "cora", 3, 8, width=16),
-    replace(race("process", "cora", 1, 2, width=16), mode="cold"),
-    replace(race("gat", "mid", 1, heads=8), mode="memory"),
+    race("process", "cora", 1, 2, width=16, mode="cold"),
+    race("gat", "mid", 1, heads=8, mode="memory"),
 ]
 
 _HEADS = {"GATConv": 8, "GATv2Conv": 8, "TransformerConv": 4}
@@ -125,9 +126,10 @@ HELD_OUT = [
     race("gated", _GRID, 5, 15, width=100),
     race("edgeconv", "astroph", 1.5, 4, width=100),
     race("mlp", "astroph", 2, 4, width=40),
-    race("gatv2", "astroph", 5, heads=4),
-    race("gatedgcn", "astroph", 5, width=40),
-    race("schnet", "astroph", 2),  # A true matmul on every edge, so the edge MLP's target.
+    race("gatv2", "astroph", 5, heads=4, slow_peers=True),
+    race("gatedgcn", "astroph", 5, width=40, slow_peers=True),
+    # A true matmul on every edge, so it has the edge MLP's target.
+    race("schnet", "astroph", 2, slow_peers=True),
     race("train-gcn", _UNIFORM, 3, 5, width=100),
     race("train-gat", "astroph", 5, 8, width=40, heads=5),
     race("segment-softmax", _UNIFORM, 2, width=7),
