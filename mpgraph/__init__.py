@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from mpgraph import optim
+from mpgraph import math, optim, sparse
 from mpgraph.autograd import Tensor, custom_op, gradcheck, no_grad, seed
 from mpgraph.autograd.functions import (
     abs,
@@ -31,7 +31,9 @@ from mpgraph.autograd.functions import (
     tanh,
     where,
 )
+from mpgraph.fusion import explain
 from mpgraph.graph import BiGraph, Graph, HeterGraph, Message
+from mpgraph.graph.message import sequence_pool, sequence_softmax
 from mpgraph.runtime import backend, get_num_threads, set_num_threads
 
 __version__ = "0.1.0"

@@ -6,7 +6,7 @@ missing from the cache.
 
 from mpgraph.runtime import bulk, cache
 from mpgraph.runtime.blas import matmul
-from mpgraph.runtime.buffers import empty
+from mpgraph.runtime.buffers import empty, release_buffers
 from mpgraph.runtime.kernels import Compiled, compile_source, kernel, native_lanes
 from mpgraph.runtime.settings import backend, current_backend, is_small
 from mpgraph.runtime.threads import get_num_threads, set_num_threads
@@ -24,5 +24,6 @@ __all__ = [
     "kernel",
     "matmul",
     "native_lanes",
+    "release_buffers",
     "set_num_threads",
 ]

@@ -87,6 +87,13 @@ def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return np.asarray(Lease(_pool, block, shape, dtype))
 
 
+def release_buffers() -> None:
+    """Give the pool's idle memory back to the system."""
+    with _pool.lock:
+        _pool.idle.clear()
+        _pool.idle_bytes, _pool.peak_bytes = 0, _pool.used_bytes
+
+
 def _replace_lock() -> None:
     """Another thread may have held the lock when the process forked."""
     _pool.lock = threading.RLock()

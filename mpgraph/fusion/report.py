@@ -1,0 +1,86 @@
+"""`mp.explain`: a record of the kernels that ran and of the per-edge arrays that were built."""
+
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class KernelRun:
+    """One run of a generated kernel.
+
+    Attributes:
+        name: What it computes, such as "softmax_sum" or "backward_src".
+        source: Its Numba source, with the inputs under the user's names.
+        rows: How many edges it walked, or with `on_edges` false, rows of a node array.
+        compiled: False if the input was so small that NumPy did the same work instead.
+    """
+
+    name: str
+    source: str = field(repr=False)
+    rows: int
+    on_edges: bool
+    compiled: bool
+
+
+@dataclass(frozen=True)
+class Materialized:
+    """An array with one row per edge, and why it had to be built."""
+
+    shape: tuple[int, ...]
+    reason: str
+
+
+@dataclass
+class Report:
+    """What `mp.explain()` saw: the `kernels`, and the per-edge arrays that were `materialized`."""
+
+    kernels: list[KernelRun] = field(default_factory=list)
+    materialized: list[Materialized] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        lines = [
+            f"Kernels run: {len(self.kernels)}. Per-edge arrays built: {len(self.materialized) or 'none'}."
+        ]
+        lines += [f"  {list(array.shape)}, because {array.reason}" for array in self.materialized]
+        if not all(kernel.compiled for kernel in self.kernels):
+            lines.append(
+                "Steps marked * were so small that NumPy ran them; a larger input runs this source."
+            )
+        first_seen: dict[str, int] = {}
+        for number, kernel in enumerate(self.kernels, 1):
+            where = f"{kernel.rows:,} {'edges' if kernel.on_edges else 'rows of a node array'}"
+            title = f"{number}. {kernel.name}, over {where}{' *' * (not kernel.compiled)}"
+            if first_seen.setdefault(kernel.source, number) != number:
+                lines += ["", f"{title}: the same kernel as {first_seen[kernel.source]}"]
+            else:
+                lines += ["", title]
+                lines += [textwrap.indent(kernel.source.rstrip(), "    ")] * kernel.on_edges
+        return "\n".join(lines)
+
+
+_open: ContextVar[tuple[Report, ...]] = ContextVar("reports", default=())
+active = _open.get
+
+
+@contextmanager
+def explain() -> Iterator[Report]:
+    """Record what runs in this thread within the block, `backward` included. Print the result."""
+    report = Report()
+    token = _open.set((*active(), report))
+    try:
+        yield report
+    finally:
+        _open.reset(token)
+
+
+def add_kernel(name: str, source: str, rows: int, on_edges: bool, compiled: bool) -> None:
+    for report in active():
+        report.kernels.append(KernelRun(name, source, rows, on_edges, compiled))
+
+
+def add_array(shape: tuple[int, ...], reason: str) -> None:
+    for report in active():
+        report.materialized.append(Materialized(shape, reason))

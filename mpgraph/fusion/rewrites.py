@@ -1,0 +1,235 @@
+"""Moving work from the edges to the nodes, where there is less of it and BLAS can do it."""
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from mpgraph.autograd import Tensor, grad_mode, ops
+from mpgraph.autograd.tensor import result
+from mpgraph.fusion import report
+from mpgraph.fusion.expr import END_OF, INPUT, Expr, Place, Shape, in_order, leaf, transform
+from mpgraph.fusion.plan import evaluate
+from mpgraph.fusion.schedule import COSTLY
+from mpgraph.fusion.walk import Domain, rows_with_edges, walk_of
+
+
+def bind(
+    tensor: Tensor, place: int, recording: bool, label: str = "", shape: Shape | None = None
+) -> Expr:
+    """An input that holds the Tensor as it is now, whatever an optimiser assigns to it later."""
+    tracked = recording and tensor.requires_grad
+    if not tensor.rank:
+        entry, tensor = tensor.tape_entry() if tracked else None, result(tensor.data)
+        tensor.node, tensor.requires_grad = entry, tracked
+    if shape is None:
+        shape = tensor.shape if place == Place.SHARED else tensor.shape[1:]
+    expr = leaf(None, place, shape, tensor.dtype, tracked)
+    expr.source, expr.label = tensor, label
+    return expr
+
+
+def materialise(expr: Expr, domain: Domain, reason: str) -> Tensor:
+    """An ordinary Tensor with a row for each edge."""
+    if expr.op is INPUT and expr.place == Place.EDGE:
+        return _source(expr)
+    return evaluate(hoist(expr, domain), domain, "edges", reason=reason)
+
+
+def _source(expr: Expr) -> Tensor:
+    return expr.source if isinstance(expr.source, Tensor) else expr.source()
+
+
+def hoist(expr: Expr, domain: Domain) -> Expr:
+    """f(x[src]) == f(x)[src]: N rows of work instead of E.
+
+    Cheap arithmetic stays on the edges, where it costs less than another pass over the nodes.
+    """
+    if not expr.args or expr.place not in END_OF:
+        return expr
+    if expr.settled is None:
+        gathered = sum(x.size for x in in_order([expr]) if x.op is INPUT and x.place)
+        if expr.cost < COSTLY and gathered < 2 * expr.size:
+            return expr
+        expr.settled = bind(
+            _on_nodes(expr, domain), expr.place, True, expr.label or f"{END_OF[expr.place]}_part"
+        )
+    return expr.settled
+
+
+def _on_nodes(expr: Expr, domain: Domain) -> Tensor:
+    """The values of an expression that lives at one end, for each node."""
+    if expr.op is INPUT:
+        return expr.source
+
+    def as_rows(x: Expr) -> Expr:
+        return bind(x.source, Place.EDGE, x.tracked, x.label) if x.op is INPUT and x.place else x
+
+    width = max(x.size for x in in_order([expr]))
+    return evaluate(
+        transform([expr], as_rows)[0], rows_with_edges(domain, END_OF[expr.place], width), "edges"
+    )
+
+
+class EdgeProduct:
+    """`operand @ weight` for each edge, through BLAS. It waits, since a sum may make it needless."""
+
+    def __init__(self, operand: Expr, weight: Tensor, domain: Domain) -> None:
+        self.operand, self.weight, self.domain = operand, weight, domain
+        self.product: Tensor | None = None
+
+    def __call__(self) -> Tensor:
+        if self.product is None:
+            rows = materialise(self.operand, self.domain, "matmul needs its operand for each edge")
+            with grad_mode(True):
+                self.product = times_matrix(rows, self.weight)
+            report.add_array(self.product.shape, "it is the result of a matmul on each edge")
+        return self.product
+
+
+def times_matrix(rows: Tensor, weight: Tensor) -> Tensor:
+    """`rows @ weight` as a single matrix product, for any number of leading axes."""
+    *leading, inner = rows.shape
+    return (rows.reshape(int(np.prod(leading)), inner) @ weight).reshape(*leading, weight.shape[1])
+
+
+class Projection:
+    """Rewrites `expr @ weight`, for a shared matrix, so that BLAS works on the nodes if it can."""
+
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
+        self._products: dict[tuple[Any, ...], tuple[Tensor, ...]] = {}
+
+    def __call__(self, expr: Expr, weight: Tensor, dtype: Any = None) -> Expr:
+        """With `dtype`, the products on the nodes are computed in it."""
+        if expr.place in END_OF:
+            return self._one_sided(expr, weight, dtype or expr.dtype)
+        if not expr.place and expr.op is INPUT:
+            shared = expr.source.reshape(expr.shape).astype(dtype or expr.dtype)
+            return bind(shared @ weight, Place.SHARED, True)
+        if (
+            expr.op is ops.concat
+            and expr.attrs["axis"] == expr.ndim - 1
+            and any(map(_reaches_nodes, expr.args))
+        ):
+            return self._split_concat(expr, weight)
+        if _is_sum(expr):
+            return self._distribute(expr, weight, dtype)
+        if scaled := _scaled(expr):
+            return hoist(scaled[0], self.domain) * self(scaled[1], weight, dtype)
+        if weight.shape[1] == 1:  # A dot product is cheaper in the kernel than built for BLAS.
+            return (expr * bind(weight, Place.SHARED, True, shape=weight.shape[:1])).sum(
+                -1, keepdims=True
+            )
+        product = leaf(
+            None,
+            Place.EDGE,
+            (*expr.shape[:-1], weight.shape[1]),
+            expr.dtype,
+            expr.tracked or weight.requires_grad,
+        )
+        product.source, product.label = EdgeProduct(expr, weight, self.domain), "product"
+        return product
+
+    def _one_sided(self, expr: Expr, weight: Tensor, dtype: np.dtype) -> Expr:
+        """x[src] @ W == (x @ W)[src]."""
+        rows = _on_nodes(expr, self.domain)
+        key = (id(rows if rows.rank else rows.data), id(rows.tape_entry()), id(weight), dtype)
+        if key not in self._products:  # Both ends of x[src] - x[dst] want the same product.
+            self._products[key] = times_matrix(rows.astype(dtype), weight), rows, weight
+        product = self._products[key][0]
+        # A node without an edge may hold NaN, and NaN times its zero gradient would spoil W's.
+        unused = walk_of(self.domain, END_OF[expr.place]).skipped
+        if product.requires_grad and len(unused) and not np.isfinite(product.data[unused]).all():
+            used = np.ones((len(rows),) + (1,) * (rows.ndim - 1), bool)
+            used[unused] = False
+            product = times_matrix(ops.where(used, rows, 0).astype(dtype), weight)
+        return bind(product, expr.place, True, f"{expr.label or END_OF[expr.place]}_W")
+
+    def _split_concat(self, expr: Expr, weight: Tensor) -> Expr:
+        """concat(a, b) @ W == a @ W1 + b @ W2."""
+        parts = [
+            (part, weight[ops.concat_key(i, expr.args, expr.ndim - 1)[-1]])
+            for i, part in enumerate(expr.args)
+        ]
+        terms = [self(part, rows) for part, rows in parts if _reaches_nodes(part)]
+        if rest := [(part, rows) for part, rows in parts if not _reaches_nodes(part)]:
+            left, rows = zip(*rest)
+            terms.append(
+                self(*rest[0])
+                if len(rest) == 1
+                else self(np.concatenate(left, -1), np.concatenate(rows))
+            )
+        return functools.reduce(operator.add, terms)
+
+    def _distribute(self, expr: Expr, weight: Tensor, dtype: Any) -> Expr:
+        """(a - b) @ W == a @ W - b @ W.
+
+        Where a and b may nearly cancel, rounding the products first would lose the difference, so
+        they are made in float64 and rounded after the subtraction.
+        """
+        may_cancel = expr.op is ops.subtract or any(arg.args for arg in expr.args)
+        wide = dtype or (np.dtype(np.float64) if may_cancel else None)
+        combined = expr.op(*(self(arg, weight, wide) for arg in expr.args))
+        return combined.astype(dtype or expr.dtype)
+
+
+def _is_sum(expr: Expr) -> bool:
+    return (
+        expr.op in (ops.add, ops.subtract)
+        and expr.nodes < 32
+        and all(arg.shape[-1:] == expr.shape[-1:] and _reaches_nodes(arg) for arg in expr.args)
+    )
+
+
+def _scaled(expr: Expr) -> tuple[Expr, Expr] | None:
+    """(c * x) @ W == c * (x @ W), where c is the same for all of x's last axis: gives c and x."""
+    for scale, x in (
+        (expr.args, expr.args[::-1]) if expr.op is ops.multiply and expr.nodes < 32 else ()
+    ):
+        if scale.shape[-1:] in ((), (1,)) and x.shape[-1:] == expr.shape[-1:] and _reaches_nodes(x):
+            return scale, x
+    return None
+
+
+def _reaches_nodes(expr: Expr) -> bool:
+    """Whether a product with it can move to the nodes entirely."""
+    return (
+        expr.place in END_OF
+        or (not expr.place and expr.op is INPUT)
+        or _is_sum(expr)
+        or bool(_scaled(expr))
+    )
+
+
+def reduce(expr: Expr, domain: Domain, how: str, end: str, fill: float = 0) -> Tensor:
+    """One row for each node at `end`."""
+    if expr.op is ops.concat and not fill:
+        # reduce(concat(a, b)) == concat(reduce(a), reduce(b)), and neither needs scratch.
+        return ops.concat(
+            *(reduce(part, domain, how, end) for part in expr.args), axis=expr.attrs["axis"] + 1
+        )
+    if (
+        how in ("sum", "mean")
+        and not fill
+        and (commuted := _product_after_sum(expr, domain, how, end)) is not None
+    ):
+        return commuted
+    return evaluate(hoist(expr, domain), domain, how, end, fill=fill)
+
+
+def _product_after_sum(expr: Expr, domain: Domain, how: str, end: str) -> Tensor | None:
+    """sum(x @ W + b) == sum(x) @ W + sum(b): an MLP's last layer moves to the nodes."""
+    product, bias = expr.args if expr.op is ops.add else (expr, None)
+    pending = product.source
+    if (
+        not isinstance(pending, EdgeProduct)
+        or pending.product is not None
+        or product.shape != expr.shape
+    ):
+        return None
+    out = times_matrix(reduce(pending.operand, domain, how, end), pending.weight)
+    if bias is None:
+        return out
+    return out + reduce(bias.reshape((1,) * (expr.ndim - bias.ndim) + bias.shape), domain, how, end)

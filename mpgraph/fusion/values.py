@@ -1,0 +1,249 @@
+"""Edge values: Tensors with a row per edge that are not computed until something needs them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mpgraph.autograd import Tensor, grad_enabled, ops
+from mpgraph.autograd.ops import Kind, Op
+from mpgraph.autograd.tensor import promoted
+from mpgraph.fusion import report, rewrites
+from mpgraph.fusion.expr import EDGE_SOFTMAX, END_OF, Expr, Place, broadcast_shapes, build, in_order
+from mpgraph.fusion.rewrites import bind, hoist
+from mpgraph.fusion.walk import Domain
+
+# A longer expression is computed in parts, since compile time grows faster than its length.
+MAX_NODES = 80
+REDUCERS = ("sum", "mean", "max", "min")
+
+
+class EdgeValue(Tensor):
+    """A Tensor whose axis 0 is a graph's edges, in the order in which they were given.
+
+    Operations on it only extend an expression. A reduction turns that into one kernel, and reading
+    the values builds the array. Either way, the result is that of the moment it was written.
+    """
+
+    __slots__ = ("_built", "domain", "expr")
+    rank = 2
+
+    def __init__(self, expr: Expr, domain: Domain) -> None:
+        self.expr, self.domain = expr, domain
+        self.shape, self.dtype = (domain.num_edges, *expr.shape), expr.dtype
+        self.requires_grad, self.grad, self.node = expr.tracked, None, None
+        self._built: Tensor | None = None
+
+    @staticmethod
+    def of(tensor: Tensor, domain: Domain, place: int = Place.EDGE, label: str = "") -> "EdgeValue":
+        """The rows of `tensor` as each edge sees them. The caller has checked how many there are."""
+        if isinstance(tensor, EdgeValue):
+            if place == Place.EDGE:
+                return tensor.on(domain)
+            tensor = tensor.built("it is used as a node feature")
+        return EdgeValue(bind(tensor, place, grad_enabled(), label), domain)
+
+    def on(self, domain: Domain) -> "EdgeValue":
+        if domain is not self.domain:
+            raise ValueError(
+                f"This edge value belongs to another graph, with {self.domain.num_edges} edges; this "
+                f"one has {domain.num_edges}. Use the graph that made it, or pass mp.Tensor(value)."
+            )
+        return self
+
+    def built(self, reason: str) -> Tensor:
+        """The values as an ordinary Tensor, with their gradient."""
+        if self._built is None:
+            self._built = rewrites.materialise(self.expr, self.domain, reason)
+        return self._built
+
+    @property
+    def data(self) -> np.ndarray:
+        return self.built("its values were read").data
+
+    @data.setter
+    def data(self, array: Any) -> None:
+        self.assign(array)
+
+    def assign(self, data: Any) -> None:
+        raise TypeError("An edge value is fixed when it is written; compute a new one.")
+
+    def tape_entry(self) -> Any:
+        return self.built("its values were read").tape_entry()
+
+    def __bool__(self) -> bool:
+        raise TypeError(
+            f"An edge value has a row for each of {len(self)} edges, so `if`, `and` and `or` cannot "
+            "test it. Choose per edge with mp.where(condition, a, b), and combine with & and |."
+        )
+
+    def _operand(self, recording: bool) -> Expr:
+        return self.expr.detach() if self.requires_grad and not recording else self.expr
+
+    def reduce_at(self, end: str, how: str, fill: float = 0) -> Tensor:
+        """One row for each node at `end`, holding `fill` where the node has no edge."""
+        value = self
+        if self.dtype.kind in "biu":
+            exact = np.int64 if how == "sum" and self.dtype != np.uint64 else self.dtype
+            value = self.astype(np.float64 if how == "mean" or not holds(exact, fill) else exact)
+        return rewrites.reduce(value._operand(grad_enabled()), self.domain, how, end, fill)
+
+    def softmax_at(self, end: str) -> "EdgeValue":
+        """Weights that sum to 1 over the edges of each node at `end`."""
+        value = self if self.dtype.kind == "f" else self.astype(np.float64)
+        score = hoist(value._operand(grad_enabled()), self.domain)
+        return EdgeValue(
+            Expr(EDGE_SOFTMAX, [score], {"end": end}, score.shape, score.dtype), self.domain
+        )
+
+    def apply(self, op: Op, args: Sequence[Any], attrs: dict[str, Any]) -> Tensor:
+        operands = promoted(op, args)
+        values = [x.on(self.domain) for x in operands if isinstance(x, EdgeValue)]
+        recording = grad_enabled()
+        if op is ops.matmul:
+            return self._matmul(*operands)
+        per_edge = self._for_one_edge(op, operands, attrs)
+        if per_edge is None or (op is ops.index and not ops.is_basic(per_edge["key"])):
+            return self._unfused(op, operands, attrs, keeps_edges=per_edge is not None)
+        exprs = [
+            x._operand(recording)
+            if isinstance(x, EdgeValue)
+            else self._beside_edges(x, values[0], recording)
+            for x in operands
+        ]
+        place = Place.EDGE if op is ops.dropout else 0
+        for expr in exprs:
+            place |= expr.place
+        if place not in END_OF:  # Whatever lives at one end only is now complete.
+            exprs = [hoist(expr, self.domain) for expr in exprs]
+        return self._bounded(build(op, exprs, per_edge))
+
+    def _for_one_edge(
+        self, op: Op, operands: list[Tensor], attrs: dict[str, Any]
+    ) -> dict[str, Any] | None:
+        """The attributes without the edge axis, or None if the operation disturbs that axis."""
+        if op.kind is Kind.ELEMENTWISE:
+            self._check_shapes(operands)
+            return attrs if all(x.ndim <= self.ndim for x in operands) else None
+        if op is ops.concat:
+            return {"axis": attrs["axis"] - 1} if attrs["axis"] else None
+        if op is ops.index:
+            return _without_first_index(attrs["key"], self.ndim)
+        if op is ops.transpose:
+            return None if attrs["axes"][0] else {"axes": tuple(i - 1 for i in attrs["axes"][1:])}
+        if op is ops.reshape or (op is ops.broadcast_to and len(attrs["shape"]) == self.ndim):
+            if (
+                op is ops.broadcast_to
+                and broadcast_shapes(self.shape, attrs["shape"]) != attrs["shape"]
+            ):
+                return None
+            fits = attrs["shape"][:1] == self.shape[:1] and (
+                op is not ops.reshape or np.prod(attrs["shape"][1:]) == self.expr.size
+            )
+            return {"shape": attrs["shape"][1:]} if fits else None
+        if "axis" in attrs and 0 not in attrs["axis"]:
+            return {"axis": tuple(i - 1 for i in attrs["axis"])}
+        return None
+
+    def _check_shapes(self, operands: list[Tensor]) -> None:
+        for x in operands:
+            if isinstance(x, EdgeValue) and x.ndim != self.ndim:
+                short, long = sorted((x.shape, self.shape), key=len)
+                raise ValueError(
+                    f"Edge values of shapes {short} and {long} differ in rank, so their edge axes "
+                    "would not line up. Add an axis to the shorter one: w[:, None], or w[..., None]."
+                )
+            if x.ndim == self.ndim and x.shape[0] not in (1, len(self)):
+                raise ValueError(
+                    f"A value of shape {x.shape} cannot be combined with an edge value of shape "
+                    f"{self.shape}, which has a row per edge. Pass node rows to send() and read them "
+                    "from src or dst; spread a reduced value with msg.edge_expand(value)."
+                )
+        try:
+            broadcast_shapes(
+                *[
+                    x.shape[1:] if x.ndim == self.ndim else x.shape
+                    for x in operands
+                    if x.ndim <= self.ndim
+                ]
+            )
+        except ValueError:
+            shapes = " and ".join(str(x.shape) for x in operands)
+            raise ValueError(
+                f"The shapes {shapes} do not broadcast. Axes line up from the right, so a number per "
+                "edge or per head needs axes of length 1 after it, as in w[:, None]."
+            ) from None
+
+    @staticmethod
+    def _beside_edges(x: Tensor, value: "EdgeValue", recording: bool) -> Expr:
+        """An ordinary Tensor that meets an edge value: per edge if its axis 0 is, else shared."""
+        if x.ndim < value.ndim:
+            return bind(x, Place.SHARED, recording)
+        place = Place.EDGE if len(x) == len(value) != 1 else Place.SHARED
+        return bind(x, place, recording, shape=x.shape[1:])
+
+    def _bounded(self, expr: Expr) -> "EdgeValue":
+        value = EdgeValue(expr, self.domain)
+        if expr.nodes > MAX_NODES:
+            expr.nodes = len(in_order([expr]))  # The running count has shared nodes many times.
+            if expr.nodes > MAX_NODES:
+                return EdgeValue.of(
+                    value.built(f"the expression has over {MAX_NODES} operations"), self.domain
+                )
+        return value
+
+    def _matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        if isinstance(a, EdgeValue) and a.ndim > 1 and not isinstance(b, EdgeValue) and b.ndim == 2:
+            recording = grad_enabled()
+            weight = bind(b, Place.SHARED, recording).source
+            return self._bounded(rewrites.Projection(self.domain)(a._operand(recording), weight))
+        if all(x.ndim > 2 for x in (a, b) if isinstance(x, EdgeValue)):
+            # A matrix of its own for each edge: multiply and sum, within the kernel.
+            return (a[..., None] * b[..., None, :, :]).sum(-2)
+        return self._unfused(ops.matmul, [a, b], {}, keeps_edges=False)
+
+    def _unfused(
+        self, op: Op, operands: list[Tensor], attrs: dict[str, Any], keeps_edges: bool
+    ) -> Tensor:
+        why = (
+            "it picks features by an array" if keeps_edges else "it does not keep one row per edge"
+        )
+        reason = f"{op.name} cannot be fused: {why}"
+        out = op(*(x.built(reason) if isinstance(x, EdgeValue) else x for x in operands), **attrs)
+        if not keeps_edges:
+            return out
+        report.add_array(out.shape, reason)
+        return EdgeValue.of(out, self.domain)
+
+    def _unknown_to_the_table(self, function: Any, name: str, args: Any, options: Any) -> Any:
+        self.built(f"np.{name} cannot be fused: it is not in the op table")
+        return super()._unknown_to_the_table(function, name, args, options)
+
+
+def holds(dtype: Any, number: float) -> bool:
+    """Whether an integer dtype can hold the number exactly."""
+    with np.errstate(all="ignore"):
+        return bool(np.array(number).astype(dtype) == number)
+
+
+def _without_first_index(key: tuple[Any, ...], ndim: int) -> dict[str, Any] | None:
+    arrays = [part for part in key if isinstance(part, np.ndarray)]
+    # With several arrays, or an array and an integer, NumPy may move their axis to the front.
+    if len(arrays) > 1 or (arrays and any(isinstance(part, int) for part in key)):
+        return None
+    named = sum(
+        getattr(part, "ndim", 1) if getattr(part, "dtype", None) == bool else 1
+        for part in key
+        if part is not None and part is not Ellipsis
+    )
+    if not key or (key[0] is Ellipsis and named < ndim):
+        return {"key": key}
+    return {"key": key[1:]} if isinstance(key[0], slice) and key[0] == slice(None) else None
+
+
+def reducer_name(name: Any, also: tuple[str, ...] = ()) -> str:
+    """One of REDUCERS. Paddle spells them in capitals too, and calls the mean "average"."""
+    known = {"average": "mean"} | {how: how for how in REDUCERS + also}
+    if not isinstance(name, str) or name.lower() not in known:
+        raise ValueError(f"Unknown reducer {name!r}; expected one of {', '.join(REDUCERS + also)}.")
+    return known[name.lower()]

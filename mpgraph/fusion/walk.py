@@ -1,0 +1,112 @@
+"""The order in which a kernel visits the edges: row by row, with very long rows cut into pieces."""
+
+import functools
+from typing import Any, Protocol
+
+import numpy as np
+
+# A longer row is cut into pieces whose results are merged afterwards, in float64. That bounds the
+# rounding error of a sum and a kernel's scratch memory, and lets threads share a hub.
+LONGEST_ROW = 2048
+PIECE = 512
+MAX_CHUNKS = 256
+
+
+class Domain(Protocol):
+    """Edges to walk: a graph's `Topology`, the rows of a segment reduction, a sparse matrix."""
+
+    num_edges: int
+    num_nodes: dict[str, int]
+    derived: dict[Any, Any]
+
+    def csr(self, end: str) -> Any:
+        """`(indptr, indices, edge_ids)`. `edge_ids` is None if the edges are already in order."""
+
+
+class Walk:
+    """Piece p covers the positions `indptr[p]` to `indptr[p + 1]` and belongs to `nodes[p]`.
+
+    It writes its result to row `targets[p]`: its node's, or a spare one after the nodes' if its row
+    was cut. Rows without edges have no piece.
+    """
+
+    def __init__(self, indptr: np.ndarray, others: Any, edge_ids: Any, cut: bool = True) -> None:
+        self.others, self.edge_ids = others, edge_ids
+        self.num_rows, self.num_edges = len(indptr) - 1, int(indptr[-1])
+        self.degree = indptr[1:] - indptr[:-1]
+        self.receivers = self.degree.nonzero()[0]
+        self.skipped = self.receivers[:0]
+        if len(self.receivers) < self.num_rows:
+            self.skipped = (self.degree == 0).nonzero()[0]
+            indptr = np.append(indptr[self.receivers], self.num_edges)
+        self.starts = indptr[:-1]
+        self.indptr, self.nodes, self.targets = indptr, self.receivers, self.receivers
+        self.longest, self.spare_rows = int(self.degree.max(initial=0)), 0
+        if cut and self.longest > LONGEST_ROW:
+            self._cut_long_rows()
+        self.receivers.setflags(write=False)
+        self._chunks: dict[int, np.ndarray] = {}
+
+    def _cut_long_rows(self) -> None:
+        long = (np.diff(self.indptr) > LONGEST_ROW).nonzero()[0]
+        self.cut_nodes = self.receivers[long]
+        self.cut_counts = -(-self.degree[self.cut_nodes] // PIECE)
+        self.cut_starts = self.cut_counts.cumsum() - self.cut_counts
+        self.spare_rows, self.longest = int(self.cut_counts.sum()), LONGEST_ROW
+        # For each piece of a long row: that row, and which of its pieces this is.
+        row = long.repeat(self.cut_counts)
+        nth = np.arange(self.spare_rows) - self.cut_starts.repeat(self.cut_counts)
+        new = nth > 0
+        self.indptr = np.insert(self.indptr, row[new] + 1, (self.indptr[row] + nth * PIECE)[new])
+        self.nodes = np.insert(self.receivers, row[new] + 1, self.receivers[row[new]])
+        self.targets = self.nodes.copy()
+        self.targets[row + new.cumsum()] = self.num_rows + np.arange(self.spare_rows)
+
+    def chunks(self, wanted: int) -> np.ndarray:
+        """Bounds of runs of pieces with about equally many edges. Threads play no part in them."""
+        count = min(MAX_CHUNKS, 1 << max(0, wanted.bit_length() - 1))
+        if count not in self._chunks:
+            self._chunks[count] = self.indptr.searchsorted(
+                np.arange(count + 1) * self.num_edges // count
+            )
+        return self._chunks[count]
+
+
+def walk_of(domain: Domain, end: str) -> Walk:
+    """The walk that groups the edges by their "src" or "dst"."""
+    walk = domain.derived.get(("walk", end))
+    if walk is None:
+        walk = domain.derived[("walk", end)] = Walk(*domain.csr(end))
+    return walk
+
+
+class Rows:
+    """The rows of a dense array, seen as edges without ends, so that the same kernels serve them.
+
+    With `chosen`, the other rows are never read, and results are 0 there.
+    """
+
+    def __init__(self, count: int, width: int, chosen: Walk | None = None) -> None:
+        self.num_edges = count
+        self.num_nodes: dict[str, int] = {}
+        self.skipped = chosen.skipped if chosen else ()
+        visited = len(chosen.receivers) if chosen else count
+        # A piece is swept once per tile of its width, so it should fit in the CPU's nearest cache.
+        length = max(8, 4096 // max(width, 1))
+        indptr = np.minimum(np.arange(0, visited + length, length), visited)
+        edge_ids = chosen.receivers.astype(np.int32) if chosen else None
+        self.derived: dict[Any, Any] = {("walk", "dst"): Walk(indptr, None, edge_ids, cut=False)}
+
+    def csr(self, end: str) -> Any:
+        raise AssertionError("Dense rows have a single walk.")
+
+
+all_rows = functools.lru_cache(maxsize=64)(Rows)
+
+
+def rows_with_edges(domain: Domain, end: str, width: int) -> Rows:
+    """The nodes that have an edge at `end`. What the others hold must not matter, even NaN."""
+    key = ("rows", end, width)
+    if key not in domain.derived:
+        domain.derived[key] = Rows(domain.num_nodes[end], width, walk_of(domain, end))
+    return domain.derived[key]

@@ -1,0 +1,242 @@
+"""The receiving side: what a reducer gets, and how its result becomes a row for every node."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from mpgraph.autograd import Tensor, as_tensor, no_grad, ops
+from mpgraph.csr import Topology
+from mpgraph.fusion import EdgeValue, walk_of
+from mpgraph.fusion.expr import PLACE_OF
+from mpgraph.fusion.values import holds, reducer_name
+
+_receiving: ContextVar["Receiver"] = ContextVar("receiving")
+
+
+def as_edge_value(value: Any, topology: Topology, what: str, keep: bool = True) -> EdgeValue:
+    """An edge value of this graph, from one or from an array with a row for each edge."""
+    if isinstance(value, EdgeValue):
+        return value.on(topology)
+    if isinstance(value, Mapping):
+        raise TypeError(f"{what} is a mapping of {list(value)}; pick one entry, as in msg[key].")
+    if value is None or callable(value):
+        raise TypeError(f"{what} is {value!r}; expected a value with a row for each edge.")
+    tensor = as_tensor(value, keep)
+    if tensor.shape[:1] != (topology.num_edges,):
+        raise ValueError(
+            f"{what} has shape {tensor.shape}, but the graph has {topology.num_edges} edges and it "
+            "needs a row for each. Node rows reach the edges through send(), and reduced rows "
+            "through msg.edge_expand()."
+        )
+    return EdgeValue.of(tensor, topology)
+
+
+class Receiver:
+    """The reductions over each node's edges. Their results have a row for each of `nodes`."""
+
+    __slots__ = ()
+    _topology: Topology
+    _end: str
+    _float: np.dtype
+    _expanded: dict[int, tuple[Tensor, Tensor]]  # For a reduced value, its form for all nodes.
+
+    def _start(self, topology: Topology, end: str, dtype: np.dtype) -> None:
+        self._topology, self._end, self._float, self._expanded = topology, end, dtype, {}
+
+    @property
+    def nodes(self) -> np.ndarray:
+        """The nodes that receive something, in rising order."""
+        return walk_of(self._topology, self._end).receivers.view()
+
+    @property
+    def degree(self) -> Tensor:
+        """How many messages each of `nodes` receives: a column, in the messages' dtype."""
+        return Tensor(
+            walk_of(self._topology, self._end).degree[self.nodes, None].astype(self._float)
+        )
+
+    def _edges(self, value: Any) -> EdgeValue:
+        return as_edge_value(value, self._topology, "The value to reduce")
+
+    def _receiving_rows(self, everyone: Tensor) -> Tensor:
+        if len(everyone) == len(self.nodes):
+            return everyone
+        rows = everyone[self.nodes]
+        self._expanded[id(rows)] = rows, everyone
+        return rows
+
+    def _all_rows(self, rows: Any, what: str, fill: float = 0) -> Tensor:
+        """`rows`, with `fill` for the nodes that receive nothing."""
+        if isinstance(rows, EdgeValue):
+            raise ValueError(
+                f"{what} still has a row for each of {len(rows)} edges, not for each node. Reduce it, "
+                "as in msg.reduce_sum(value). To keep a value per edge, return it in a dict or tuple."
+            )
+        rows, walk = as_tensor(rows), walk_of(self._topology, self._end)
+        if rows.shape[:1] != walk.receivers.shape:
+            raise ValueError(
+                f"{what} has shape {rows.shape}, but needs a row for each of the {len(walk.receivers)} "
+                f"nodes that receive something (the graph has {walk.num_rows}). Reduce per-edge "
+                "values with msg.reduce_sum(value), and pick node rows with x[msg.nodes]."
+            )
+        if rows.dtype.kind in "biu" and not holds(rows.dtype, fill):
+            rows = rows.astype(np.float64)
+        if not len(walk.skipped):
+            return rows
+        if id(rows) in self._expanded:
+            everyone = self._expanded[id(rows)][1]
+        else:
+            everyone = ops.unindex(
+                rows, key=(walk.receivers,), shape=(walk.num_rows, *rows.shape[1:])
+            )
+        if not fill:
+            return everyone
+        receives = (walk.degree > 0).reshape(-1, *[1] * (rows.ndim - 1))
+        return ops.where(receives, everyone, np.array([fill]).astype(rows.dtype))
+
+    def reduce(self, msg: Any, pool_type: str = "sum") -> Tensor:
+        """The "sum", "mean", "max" or "min" over each node's edges."""
+        return self._receiving_rows(self._edges(msg).reduce_at(self._end, reducer_name(pool_type)))
+
+    def reduce_sum(self, msg: Any) -> Tensor:
+        """The sum over each node's edges."""
+        return self.reduce(msg, "sum")
+
+    def reduce_mean(self, msg: Any) -> Tensor:
+        """The mean over each node's edges."""
+        return self.reduce(msg, "mean")
+
+    def reduce_max(self, msg: Any) -> Tensor:
+        """The maximum over each node's edges. At a tie, the first edge gets the gradient."""
+        return self.reduce(msg, "max")
+
+    def reduce_min(self, msg: Any) -> Tensor:
+        """The minimum over each node's edges. At a tie, the first edge gets the gradient."""
+        return self.reduce(msg, "min")
+
+    def reduce_softmax(self, msg: Any) -> Tensor:
+        """A weight for each edge. A node's weights sum to 1, or to 0 if all its scores are -inf."""
+        return self._edges(msg).softmax_at(self._end)
+
+    def reduce_var(self, msg: Any) -> Tensor:
+        """The variance over each node's edges, dividing by their number."""
+        centred: Tensor = self._edges(msg)
+        # The second round removes what rounding left of the mean, so equal values give exactly 0.
+        # The variance does not change with the centre, which therefore needs no gradient.
+        for _ in range(2):
+            with no_grad():
+                centre = self.edge_expand(self.reduce_mean(centred))
+            centred = centred - centre
+        return self.reduce_mean(centred * centred)
+
+    def reduce_std(self, msg: Any) -> Tensor:
+        """The square root of `reduce_var`. Where it is 0, so is its gradient."""
+        return ops.flat_sqrt(self.reduce_var(msg))
+
+    def reduce_logsumexp(self, msg: Any) -> Tensor:
+        """log(sum(exp(msg))) over each node's edges, without overflow."""
+        value = self._edges(msg)
+        with no_grad():
+            top = self.reduce_max(value)
+            is_finite = abs(top) < np.inf
+            shift = self.edge_expand(ops.where(is_finite, top, 0))
+        return top + ops.log(ops.where(is_finite, self.reduce_sum(ops.exp(value - shift)), 1))
+
+    def edge_expand(self, msg: Any) -> Tensor:
+        """Give each edge the row of the node that receives it."""
+        everyone = self._all_rows(msg, "The value given to edge_expand")
+        return EdgeValue.of(everyone, self._topology, PLACE_OF[self._end], "reduced")
+
+
+class Message(Receiver, Mapping[Any, Any]):
+    """What a reducer gets: the mapping that the send function returned, and the reductions."""
+
+    def __init__(self, messages: Mapping[Any, Any], topology: Topology, end: str) -> None:
+        self._messages = dict(messages)
+        floats = [
+            x.dtype for x in messages.values() if isinstance(x, Tensor) and x.dtype.kind == "f"
+        ]
+        self._start(topology, end, min(floats, default=np.dtype(np.float32)))
+
+    def __getitem__(self, key: Any) -> Any:
+        if key not in self._messages:
+            raise KeyError(f"The message has no {key!r}; the send function returned {list(self)}.")
+        return self._messages[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._messages[key] = value
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._messages)
+
+    def __len__(self) -> int:
+        return len(self._messages)
+
+    def __repr__(self) -> str:
+        entries = ", ".join(
+            f"{k!r}: {f'{x.dtype}{list(x.shape)}' if isinstance(x, Tensor) else '{...}'}"
+            for k, x in self.items()
+        )
+        return f"Message({{{entries}}}, received by {len(self.nodes)} nodes at {self._end})"
+
+
+class BareMessage(Receiver, EdgeValue):
+    """A message that is a single edge value, with the reductions as further members."""
+
+    def __init__(self, value: EdgeValue, topology: Topology, end: str) -> None:
+        super().__init__(value.expr, topology)
+        self._built = value._built
+        self._start(topology, end, value.dtype if value.dtype.kind == "f" else np.dtype(np.float32))
+
+
+def receive(
+    messages: Any, reducer: Callable[[Any], Any], topology: Topology, end: str, fill: float
+) -> Any:
+    kind: Any = Message if isinstance(messages, Mapping) else BareMessage
+    receiver = kind(messages, topology, end)
+    token = _receiving.set(receiver)
+    try:
+        reduced = reducer(receiver)
+    finally:
+        _receiving.reset(token)
+
+    def complete(part: Any, is_inside: bool = True) -> Any:
+        if part is None:
+            raise TypeError(
+                "The reducer returned None; return a value such as msg.reduce_sum(msg['h'])."
+            )
+        if isinstance(part, Mapping) and part is not receiver:
+            return {key: complete(value) for key, value in part.items()}
+        if isinstance(part, tuple | list):
+            return getattr(part, "_make", type(part))(map(complete, part))
+        if isinstance(part, Mapping):
+            raise ValueError(
+                "The reducer returned its message unreduced; call msg.reduce_sum(msg[key])."
+            )
+        if is_inside and isinstance(part, EdgeValue):
+            return part
+        return receiver._all_rows(part, "The reducer's result", fill)
+
+    return complete(reduced, is_inside=False)
+
+
+def _current(name: str) -> Receiver:
+    receiver = _receiving.get(None)
+    if receiver is None:
+        raise RuntimeError(
+            f"mp.{name} works inside a reducer that recv() calls, whose graph it uses. "
+            "Elsewhere, use the functions of mp.math."
+        )
+    return receiver
+
+
+def sequence_pool(value: Any, pool_type: str) -> Tensor:
+    """PGL 1's `msg.reduce(value, pool_type)`. It uses the graph of the enclosing `recv`."""
+    return _current("sequence_pool").reduce(value, pool_type)
+
+
+def sequence_softmax(value: Any) -> Tensor:
+    """PGL 1's `msg.reduce_softmax(value)`. It uses the graph of the enclosing `recv`."""
+    return _current("sequence_softmax").reduce_softmax(value)

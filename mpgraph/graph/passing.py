@@ -1,0 +1,240 @@
+"""`send` and `recv`, and PGL's shorthands for them. All of PGL's spellings are resolved here."""
+
+import operator
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from mpgraph.autograd import Tensor, grad_enabled, ops
+from mpgraph.csr import Topology
+from mpgraph.csr.ids import as_count
+from mpgraph.fusion import EdgeValue, Place, walk_of
+from mpgraph.fusion.values import reducer_name
+from mpgraph.graph.inputs import EdgeFeatures, as_argument, on_edges
+from mpgraph.graph.message import as_edge_value, receive
+
+MESSAGE_OPS = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+}
+
+
+class MessagePassing:
+    topology: Topology
+    src_node_feat: dict[Any, Any]
+    dst_node_feat: dict[Any, Any]
+    edge_feat: dict[Any, Any]
+
+    def send(
+        self,
+        message_fn: Callable[[Any, Any, Any], Any] | None = None,
+        node_feats: Any = None,
+        *,
+        src_feat: Any = None,
+        dst_feat: Any = None,
+        edge_feat: Any = None,
+        message_func: Callable[[Any, Any, Any], Any] | None = None,
+        node_feat: Any = None,
+        nfeat_list: Any = None,
+        efeat_list: Any = None,
+    ) -> Any:
+        """Call `message_fn(src, dst, edge)` once, on edge values, and return the messages.
+
+        Args:
+            message_fn: Returns an edge value or a mapping of them, nested or not.
+            node_feats: Node features for both `src` and `dst`: a mapping, or one bare array.
+            src_feat: Node features for `src` alone.
+            dst_feat: Node features for `dst` alone.
+            edge_feat: Edge features, in the order of the edges.
+            message_func: PGL 2's name for `message_fn`.
+            node_feat: PGL 2's name for `node_feats`.
+            nfeat_list: PGL 1's node features: `(name, array)` pairs, or names of the graph's own.
+            efeat_list: PGL 1's edge features, likewise.
+
+        Features that are left out are the graph's own.
+        """
+        function = _one_of(message_fn=message_fn, message_func=message_func)
+        if not callable(function):
+            raise TypeError(f"send() needs a function of (src, dst, edge) first, not {function!r}.")
+        both = _one_of(
+            node_feats=node_feats,
+            node_feat=node_feat,
+            nfeat_list=_listed(nfeat_list, self.src_node_feat),
+        )
+        src = _one_of(node_feats=both, src_feat=src_feat)
+        dst = _one_of(node_feats=both, dst_feat=dst_feat)
+        edge = _one_of(edge_feat=edge_feat, efeat_list=_listed(efeat_list, self.edge_feat))
+        topology, copies = self.topology, {}  # type: ignore[var-annotated]
+        messages = function(
+            as_argument(
+                self.src_node_feat if src is None else src, topology, Place.SRC, "src_feat", copies
+            ),
+            as_argument(
+                self.dst_node_feat if dst is None else dst, topology, Place.DST, "dst_feat", copies
+            ),
+            as_argument(
+                self.edge_feat if edge is None else edge,
+                topology,
+                Place.EDGE,
+                "edge_feat",
+                copies,
+                "w",
+            ),
+        )
+        if messages is None:
+            raise TypeError(
+                "The send function returned None; return a message, such as {'h': src['h']}."
+            )
+        return self._checked(messages)
+
+    def _checked(self, messages: Any, what: str = "The message", keep: bool = True) -> Any:
+        if isinstance(messages, EdgeValue) or not isinstance(messages, Mapping):
+            if isinstance(messages, tuple):
+                raise TypeError(f"{what} is a tuple; return one edge value, or a dict of them.")
+            return as_edge_value(messages, self.topology, what, keep)
+        entries = messages.numeric() if isinstance(messages, EdgeFeatures) else messages
+        return {
+            key: self._checked(value, f"{what}[{key!r}]", keep) for key, value in entries.items()
+        }
+
+    def recv(
+        self,
+        msgs: Any = None,
+        reduce_fn: Any = None,
+        recv_mode: str = "dst",
+        *,
+        fill: float = 0,
+        msg: Any = None,
+        reduce_func: Any = None,
+    ) -> Any:
+        """Combine the messages that arrive at each node.
+
+        Args:
+            msgs: What `send` returned, or any array with a row for each edge.
+            reduce_fn: "sum", "mean", "max", "min", "softmax", or a function of a `Message`. A name
+                takes a bare message or a mapping with one entry. "softmax" gives a weight per edge.
+            recv_mode: "dst" groups the edges by their destination, and "src" by their source.
+            fill: What a node gets if it receives nothing.
+            msg: PGL's name for `msgs`.
+            reduce_func: PGL's name for `reduce_fn`. PGL 2's order, reducer first, works too.
+        """
+        if isinstance(msgs, str) or callable(msgs):
+            msgs, reduce_fn = reduce_fn, msgs
+        messages, reducer = (
+            _one_of(msgs=msgs, msg=msg),
+            _one_of(reduce_fn=reduce_fn, reduce_func=reduce_func),
+        )
+        if messages is None or reducer is None:
+            raise TypeError("recv() needs the messages and a reducer, as in recv(msgs, 'sum').")
+        if recv_mode not in ("dst", "src"):
+            raise ValueError(f"recv_mode is {recv_mode!r}; expected 'dst' or 'src'.")
+        if not isinstance(fill, Real | np.bool_):
+            raise TypeError(f"fill must be a single number, not {type(fill).__name__}.")
+        if callable(reducer):
+            return receive(self._checked(messages), reducer, self.topology, recv_mode, fill)
+        how = reducer_name(reducer, also=("softmax",))
+        value = self._checked(messages, keep=how == "softmax")
+        while isinstance(value, dict):
+            if len(value) != 1:
+                raise ValueError(
+                    f"The reducer {how!r} takes one message, but there are {list(value)}. "
+                    "Pick one, as in recv(msgs[key], ...), or pass a function."
+                )
+            [value] = value.values()
+        return (
+            value.softmax_at(recv_mode)
+            if how == "softmax"
+            else value.reduce_at(recv_mode, how, fill)
+        )
+
+    def send_recv(
+        self, feature: Any, reduce_func: str = "sum", out_size: int | None = None
+    ) -> Tensor:
+        """`out[v]` is the "sum", "mean", "max" or "min" of `feature[u]` over the edges u->v.
+
+        `out_size` is the number of rows to return, if not the number of nodes.
+        """
+        value = on_edges(feature, self.topology, Place.SRC, "feature", "feature", keep=False)
+        return self._resized(value.reduce_at("dst", reducer_name(reduce_func)), out_size)
+
+    def send_u_recv(
+        self, feature: Any, reduce_op: str = "sum", out_size: int | None = None
+    ) -> Tensor:
+        """`send_recv` under its other name."""
+        return self.send_recv(feature, reduce_op, out_size)
+
+    def send_ue_recv(
+        self,
+        feature: Any,
+        edge_feature: Any,
+        message_op: str = "add",
+        reduce_op: str = "sum",
+        out_size: int | None = None,
+    ) -> Tensor:
+        """As `send_recv`, of `feature[u]` "add", "sub", "mul" or "div" `edge_feature[e]`.
+
+        The feature axes of the two line up from the right.
+        """
+        keep = grad_enabled() and any(
+            getattr(x, "requires_grad", False) for x in (feature, edge_feature)
+        )
+        source = on_edges(feature, self.topology, Place.SRC, "feature", "feature", keep)
+        edge = on_edges(
+            edge_feature, self.topology, Place.EDGE, "edge_feature", "edge_feature", keep
+        )
+        return self._resized(
+            _combine(message_op, source, edge).reduce_at("dst", reducer_name(reduce_op)), out_size
+        )
+
+    def send_uv(self, src_feature: Any, dst_feature: Any, message_op: str = "add") -> Tensor:
+        """The edge value `src_feature[u]` "add", "sub", "mul" or "div" `dst_feature[v]`.
+
+        The feature axes of the two line up from the right.
+        """
+        return self.send(
+            lambda src, dst, edge: _combine(message_op, src, dst),
+            src_feat=src_feature,
+            dst_feat=dst_feature,
+        )
+
+    def _resized(self, out: Tensor, out_size: Any) -> Tensor:
+        # For PGL, a size of 0 or less means that none was given.
+        if out_size is None or (size := as_count(out_size, "out_size", least=-1)) <= 0:
+            return out
+        if size >= len(out):
+            return ops.unindex(out, key=(slice(len(out)),), shape=(size, *out.shape[1:]))
+        last = walk_of(self.topology, "dst").receivers.max(initial=0)
+        if last >= size:
+            raise ValueError(
+                f"out_size is {size}, but node {last} receives messages, which would be lost."
+            )
+        return out[:size]
+
+
+def _one_of(**spellings: Any) -> Any:
+    given = [name for name, value in spellings.items() if value is not None]
+    if len(given) > 1:
+        raise TypeError(f"Got both {given[0]} and {given[1]}; give only one of them.")
+    return spellings[given[0]] if given else None
+
+
+def _listed(entries: Any, own: dict[Any, Any]) -> dict[Any, Any] | None:
+    """PGL 1's list of features, as a dict."""
+    if entries is None:
+        return None
+    for entry in entries:
+        if isinstance(entry, str) and entry not in own:
+            raise KeyError(f"The graph has no feature {entry!r}; it has {list(own)}.")
+    return dict((entry, own[entry]) if isinstance(entry, str) else entry for entry in entries)
+
+
+def _combine(message_op: str, a: Tensor, b: Tensor) -> EdgeValue:
+    if str(message_op).lower() not in MESSAGE_OPS:
+        raise ValueError(f"message_op is {message_op!r}; expected one of {', '.join(MESSAGE_OPS)}.")
+    ndim = max(a.ndim, b.ndim)
+    a, b = (x.reshape(len(x), *[1] * (ndim - x.ndim), *x.shape[1:]) for x in (a, b))
+    return MESSAGE_OPS[message_op.lower()](a, b)

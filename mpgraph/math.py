@@ -1,0 +1,130 @@
+"""PGL's segment functions: reductions over the rows of `data` that share an id."""
+
+from typing import Any
+
+import numpy as np
+
+from mpgraph.autograd import Tensor, as_tensor, ops
+from mpgraph.csr.segments import Segments
+from mpgraph.fusion import EdgeValue
+from mpgraph.fusion.values import reducer_name
+
+
+def _rows(data: Any, segments: Segments) -> Tensor:
+    data = as_tensor(data, keep=False)  # An array has no gradient, so nothing will keep it.
+    if data.shape[:1] != (segments.num_edges,):
+        raise ValueError(
+            f"The data has shape {data.shape}, but there are {segments.num_edges} segment ids; "
+            "give one id for each row."
+        )
+    return data.built("a segment function regroups it") if isinstance(data, EdgeValue) else data
+
+
+def _as_edges(data: Any, segments: Segments) -> EdgeValue:
+    return EdgeValue.of(_rows(data, segments), segments, label="data")
+
+
+def segment_pool(
+    data: Any,
+    segment_ids: Any,
+    pool_type: str,
+    name: Any = None,
+    *,
+    num_segments: int | None = None,
+) -> Tensor:
+    """`out[s]` is the "sum", "mean", "max" or "min" of the rows whose id is s, or 0 if none is.
+
+    The ids need not be sorted. There are `num_segments` rows, by default the largest id + 1.
+    `name` is PGL's and is ignored.
+    """
+    how = reducer_name(pool_type)
+    return _as_edges(data, Segments(segment_ids, num_segments)).reduce_at("dst", how)
+
+
+def _segment_reducer(how: str) -> Any:
+    def reducer(
+        data: Any, segment_ids: Any, name: Any = None, *, num_segments: int | None = None
+    ) -> Tensor:
+        return segment_pool(data, segment_ids, how, num_segments=num_segments)
+
+    reducer.__name__ = reducer.__qualname__ = f"segment_{how}"
+    reducer.__doc__ = f'`segment_pool` with "{how}".'
+    return reducer
+
+
+segment_sum = _segment_reducer("sum")
+segment_mean = _segment_reducer("mean")
+segment_max = _segment_reducer("max")
+segment_min = _segment_reducer("min")
+
+
+def segment_softmax(data: Any, segment_ids: Any) -> Tensor:
+    """The softmax over the rows that share an id, for each column. The ids need not be sorted."""
+    return (
+        _as_edges(data, Segments(segment_ids))
+        .softmax_at("dst")
+        .built("it is segment_softmax's result")
+    )
+
+
+def _sorted_segments(segment_ids: Any) -> tuple[Segments, np.ndarray, np.ndarray, np.ndarray]:
+    """The segments, their lengths, and for each row its segment and its place in it."""
+    segments = Segments(segment_ids)
+    indptr, lengths = segments.csr()[0], np.diff(segments.csr()[0])
+    ids = np.arange(len(lengths)).repeat(lengths)
+    if not np.array_equal(ids, np.ravel(np.asarray(segment_ids))):
+        raise ValueError("segment_ids must be sorted here; reorder the rows by np.argsort(ids).")
+    return segments, lengths, ids, np.arange(len(ids)) - indptr[ids]
+
+
+def segment_padding(data: Any, segment_ids: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """Lay the segments out side by side, padded with zeros. The ids must be sorted.
+
+    Returns:
+        The `[segments, longest, ...]` array, each segment's length, and each row's two indices.
+    """
+    segments, lengths, ids, places = _sorted_segments(segment_ids)
+    rows, longest = _rows(data, segments), int(lengths.max(initial=0))
+    flat = ops.unindex(
+        rows, key=(ids * longest + places,), shape=(len(lengths) * longest, *rows.shape[1:])
+    )
+    padded = flat.reshape(len(lengths), longest, *rows.shape[1:])
+    return padded, Tensor(lengths), Tensor(np.stack([ids, places], axis=1))
+
+
+def segment_topk(
+    x: Any,
+    scores: Any,
+    segment_ids: Any,
+    ratio: float,
+    min_score: float | None = None,
+    return_index: bool = False,
+) -> Any:
+    """The best rows of `x` in each segment, best first. The ids must be sorted.
+
+    A float `ratio` is the share of each segment to keep, rounded up, and an int is a count. With
+    `min_score`, the rows that score above it are kept instead, in their order, and always the best.
+    With `return_index`, the indices of the kept rows are returned too.
+    """
+    segments, lengths, ids, places = _sorted_segments(segment_ids)
+    values = _rows(scores, segments).data
+    if values.size != len(ids):
+        raise ValueError(
+            f"Expected one score for each of {len(ids)} rows, got shape {values.shape}."
+        )
+    values = values.reshape(-1)
+    if min_score is not None:
+        best = segment_max(values, ids).data[ids]
+        kept = np.flatnonzero((values > min_score) | (values == best))
+    elif ratio < 0:
+        raise ValueError(f"ratio is {ratio}; expected a share such as 0.5, or a count.")
+    else:
+        # Rounding first keeps 0.1 * 30, which is a hair above 3, from counting as 4.
+        counts = (
+            ratio
+            if isinstance(ratio, int | np.integer)
+            else np.ceil(np.round(ratio * lengths, 6))[ids]
+        )
+        kept = np.lexsort((-values.astype(float), ids))[places < counts]
+    out = _rows(x, segments)[kept]
+    return (out, Tensor(kept)) if return_index else out
