@@ -1,0 +1,169 @@
+"""What a Tensor promises about its memory, its dtype and its tape."""
+
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mpgraph as mp
+
+
+def leaf(*values):
+    return mp.Tensor(np.array(values, float), requires_grad=True)
+
+
+def test_a_tensor_cannot_be_written():
+    x = leaf(1, 2)
+    for array in (x.data, x.numpy(), np.asarray(x), (x * 2).data):
+        with pytest.raises(ValueError, match="read-only"):
+            array[0] = 5
+    with pytest.raises(TypeError, match="never written"):
+        x[0] = 5
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        mp.Tensor,
+        lambda array: mp.Tensor(np.broadcast_to(array, array.shape)),
+        lambda array: mp.concat([array]),
+        lambda array: mp.clip(array),
+        lambda array: mp.dropout(array, 0.5, training=False),
+    ],
+)
+def test_a_later_write_to_the_callers_array_does_not_show(keep):
+    array = np.array([1.0, 2.0])
+    x = keep(array)
+    array[:] = 0
+    assert_array_equal(x, [1, 2])
+
+
+@pytest.mark.parametrize("rows", [2, 20_000])
+def test_writes_between_forward_and_backward_leave_the_gradient_alone(rows):
+    x, factor, ids = leaf(*[3] * rows), np.full(rows, 2.0), np.arange(rows)
+    loss = (x * x * factor)[ids].sum()
+    factor[:], ids[:] = 0, 0
+    x.assign(np.zeros(rows))
+    loss.backward()
+    assert_array_equal(x.grad, np.full(rows, 12))
+
+
+def test_each_grad_is_its_own_writable_array():
+    a, b, seed = leaf(1, 2), leaf(3, 4), np.ones(2)
+    (a + b).backward(seed)
+    a.grad *= 5
+    assert (a.grad.tolist(), b.grad.tolist(), seed.tolist()) == ([5, 5], [1, 1], [1, 1])
+
+
+def test_gradients_add_up_until_they_are_reset():
+    x = leaf(3)
+    loss = (x * x).sum()
+    loss.backward()
+    first = x.grad
+    loss.backward()
+    assert (first, x.grad) == (6, 12)
+    x.grad = None
+    loss.backward()
+    assert x.grad == 6
+
+
+def test_a_tape_of_5000_steps():
+    h = x = leaf(1)
+    for _ in range(5000):
+        h = h * 1.0001
+    h.backward()
+    assert_allclose(x.grad, 1.0001**5000)
+    del h  # Freeing the chain must not overflow the stack either.
+
+
+def test_no_grad_and_detach_cut_the_tape():
+    x = leaf(2)
+    with mp.no_grad():
+        cut = x * x
+    with pytest.raises(RuntimeError, match="no_grad"):
+        cut.backward()
+    (x.detach() * x + cut).backward()
+    assert x.grad == 2
+
+
+def test_no_grad_stays_in_its_thread():
+    x = leaf(2)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        with mp.no_grad():
+            assert pool.submit(lambda: x * x).result().requires_grad
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "dtype"),
+    [
+        (np.float32, 2.5, np.float32),
+        (np.float32, np.float64(2.5), np.float32),
+        (np.float32, np.ones(2, np.int64), np.float32),
+        (np.float32, np.ones(2), np.float64),
+        (np.int32, 2, np.int32),
+        (np.int64, 2.5, np.float64),
+    ],
+)
+def test_dtypes(left, right, dtype):
+    x = mp.Tensor(np.ones(2, left))
+    assert (x * right).dtype == (right * x).dtype == dtype
+
+
+def test_a_gradient_has_the_dtype_of_its_tensor():
+    x = mp.Tensor(np.ones(2, np.float32), requires_grad=True)
+    (x * np.ones(2) + x.astype(float)).sum().backward()
+    assert (x.grad.dtype, x.grad.tolist()) == (np.float32, [2, 2])
+
+
+@pytest.mark.parametrize("function", [mp.exp, mp.relu, mp.softmax, lambda a: mp.matmul(a, a)])
+def test_functions_of_arrays_return_tensors(function):
+    assert isinstance(function(np.eye(2)), mp.Tensor)
+
+
+@pytest.mark.parametrize("function", [np.cumsum, np.sort, np.arctan, np.add.reduce])
+def test_numpy_never_cuts_a_gradient_silently(function):
+    x = leaf(2, 1)
+    with pytest.raises(TypeError, match=r"\.numpy\(\)"):
+        function(x)
+    assert_array_equal(function(x.detach()), function(x.numpy()))
+    assert np.argmax(x) == 0
+
+
+def test_a_sparse_matrix_times_a_tensor_has_a_gradient():
+    dense = np.array([[0, 2.0], [3, 0], [0, 0]])
+    weight = leaf([1, 2], [3, 4])
+    out = scipy.sparse.csr_array(dense) @ weight
+    out.sum().backward()
+    assert_array_equal(out, dense @ weight.numpy())
+    assert_array_equal(weight.grad, [[3, 3], [2, 2]])
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_is_a_leaf(duplicate):
+    x = leaf(1, 2)
+    twin = duplicate(x * 2)
+    twin.sum().backward()
+    assert (twin.tolist(), twin.grad.tolist(), x.grad) == ([2, 4], [1, 1], None)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "words"),
+    [
+        (lambda x: x.backward(), ValueError, "single number"),
+        (lambda x: x.backward(np.ones(3)), ValueError, r"shape \(3,\)"),
+        (lambda x: x.sum().backward(create_graph=True), NotImplementedError, "Second"),
+        (lambda x: x.reshape(3), ValueError, r"\(2,\) into \(3,\)"),
+        (lambda x: x @ np.ones((3, 3)), ValueError, r"\(2,\) and \(3, 3\)"),
+        (lambda x: x.assign(np.ones(3)), ValueError, "Cannot assign"),
+        (lambda x: mp.Tensor([1], requires_grad=True), TypeError, "Only floats"),
+        (lambda x: mp.Tensor(["a"]), TypeError, "numbers"),
+    ],
+)
+def test_mistakes_are_named(mistake, error, words):
+    with pytest.raises(error, match=words):
+        mistake(leaf(1, 2))

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mpgraph as mp
+
+
+def leaf(values):
+    return mp.Tensor(np.array(values, np.float32), requires_grad=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("SGD", {}),
+        ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),
+        ("Adam", {}),
+        ("Adam", {"betas": (0.8, 0.9), "eps": 0.01, "weight_decay": 0.1}),
+        ("AdamW", {}),
+        ("AdamW", {"weight_decay": 0.3}),
+    ],
+)
+@pytest.mark.parametrize("shape", [(), (5, 3), (11_000, 3)])
+def test_steps_are_torchs(name, settings, shape, backend):
+    torch = pytest.importorskip("torch")
+    start, *grads = np.random.default_rng(0).standard_normal((11, *shape), np.float32)
+    ours, theirs = leaf(start), torch.tensor(start, requires_grad=True)
+    our_optimizer = getattr(mp.optim, name)([ours], lr=0.05, **settings)
+    their_optimizer = getattr(torch.optim, name)([theirs], lr=0.05, **settings)
+    for grad in grads:
+        ours.grad, theirs.grad = np.array(grad), torch.tensor(grad)
+        our_optimizer.step()
+        their_optimizer.step()
+    assert ours.dtype == np.float32
+    assert_allclose(ours.numpy(), theirs.detach().numpy(), atol=1e-5)
+
+
+def test_adams_first_step_has_the_length_of_the_rate(backend):
+    x = leaf([1, 1, 1])
+    optimizer = mp.optim.Adam([x], lr=0.25)
+    (x * np.float32([100, -0.01, 0])).sum().backward()
+    before = x.numpy()
+    optimizer.step()
+    assert_allclose(x.numpy(), [0.75, 1.25, 1], rtol=1e-5)
+    assert_array_equal(before, [1, 1, 1])
+    optimizer.zero_grad()
+    assert x.grad is None
+
+
+def test_groups_have_their_own_settings_which_can_change():
+    a, b, idle = leaf(1), leaf(1), leaf(1)
+    groups = [{"params": [a, idle], "weight_decay": 1}, {"params": b}]
+    optimizer = mp.optim.SGD(groups, lr=0.25)
+    optimizer.param_groups[1]["lr"] = 0.125
+    (a + b).backward()
+    optimizer.step()
+    assert (a.item(), b.item(), idle.item()) == (0.5, 0.875, 1)
+
+
+@pytest.mark.parametrize("optimizer", [mp.optim.SGD, mp.optim.Adam])
+def test_a_nan_gradient_is_not_hidden(optimizer, backend):
+    x = leaf([1, 1])
+    x.grad = np.float32([np.nan, 1])
+    optimizer([x]).step()
+    assert np.isnan(x.numpy()).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda x: mp.optim.Adam([]), "one or more Tensors"),
+        (lambda x: mp.optim.Adam([x.numpy()]), "one or more Tensors"),
+        (lambda x: mp.optim.Adam([x, x]), "twice"),
+        (lambda x: mp.optim.Adam([x], lr=-1), "lr=-1"),
+        (lambda x: mp.optim.Adam([x], betas=(0.9, 1)), "betas"),
+        (lambda x: mp.optim.Adam([{"params": [x], "rate": 1}]), "rate"),
+    ],
+)
+def test_mistakes_are_named(mistake, words):
+    with pytest.raises(ValueError, match=words):
+        mistake(leaf([1]))
