@@ -1,0 +1,54 @@
+"""Layers. The graph layers are PGL's, each written with the public `send` and `recv`.
+
+In their formulas there are N nodes, E edges, H heads and F features; u->v is an edge, D holds the
+in-degrees (at least 1), A sums over incoming edges, and Â = D^-1/2 A D^-1/2.
+"""
+
+from mpgraph.nn import functional
+from mpgraph.nn.attention import FAConv, GATConv, GATv2Conv, TransformerConv
+from mpgraph.nn.conv import (
+    GCNConv,
+    GINConv,
+    GraphSageConv,
+    LightGCNConv,
+    NGCFConv,
+    PinSageConv,
+    RGCNConv,
+)
+from mpgraph.nn.dense import Dropout, Embedding, LayerNorm, Linear
+from mpgraph.nn.module import Module, ModuleList, Parameter, Sequential
+from mpgraph.nn.multihop import APPNP, GCNII, GPRConv, SGCConv, SSGCConv
+from mpgraph.nn.pool import GlobalAttention, GraphNorm, GraphPool, SAGPool, Set2Set
+
+__all__ = [
+    "APPNP",
+    "GCNII",
+    "Dropout",
+    "Embedding",
+    "FAConv",
+    "GATConv",
+    "GATv2Conv",
+    "GCNConv",
+    "GINConv",
+    "GPRConv",
+    "GlobalAttention",
+    "GraphNorm",
+    "GraphPool",
+    "GraphSageConv",
+    "LayerNorm",
+    "LightGCNConv",
+    "Linear",
+    "Module",
+    "ModuleList",
+    "NGCFConv",
+    "Parameter",
+    "PinSageConv",
+    "RGCNConv",
+    "SAGPool",
+    "SGCConv",
+    "SSGCConv",
+    "Sequential",
+    "Set2Set",
+    "TransformerConv",
+    "functional",
+]

@@ -1,0 +1,206 @@
+"""Layers that learn a weight for each edge from the features at its ends."""
+
+from typing import Any
+
+from mpgraph.autograd import Tensor, as_tensor
+from mpgraph.autograd.functions import concat, leaky_relu, sigmoid, tanh
+from mpgraph.graph import Graph
+from mpgraph.nn.dense import (
+    Activation,
+    Dropout,
+    LayerNorm,
+    Linear,
+    activate,
+    activation_function,
+    glorot,
+)
+from mpgraph.nn.functional import degree_norm, float_dtype, node_rows
+from mpgraph.nn.module import Module
+
+
+class _MultiHead(Module):
+    """What the softmax layers share. Each sends a "score", (E, H, 1), and a "value", (E, H, F)."""
+
+    def __init__(
+        self,
+        hidden_size: int,
+        num_heads: int,
+        feat_drop: float,
+        attn_drop: float,
+        concat: bool,
+        activation: Activation,
+    ) -> None:
+        self.hidden_size, self.num_heads, self.concat = hidden_size, num_heads, concat
+        self.feat_dropout, self.attn_dropout = Dropout(feat_drop), Dropout(attn_drop)
+        self.activation = activation_function(activation)
+
+    def reduce_attention(self, msg: Any) -> Tensor:
+        """out[v] = sum over u->v of softmax(score)[u->v] * value[u->v]."""
+        attention = self.attn_dropout(msg.reduce_softmax(msg["score"]))
+        return msg.reduce_sum(attention * msg["value"])
+
+    def _split_heads(self, x: Tensor) -> Tensor:
+        return x.reshape(len(x), self.num_heads, self.hidden_size)
+
+    def _merge_heads(self, x: Tensor) -> Tensor:
+        if self.concat or self.num_heads == 1:
+            return x.reshape(len(x), self.num_heads * self.hidden_size)
+        return x.mean(axis=1)
+
+
+class GATConv(_MultiHead):
+    """out[v] = sum over u->v of softmax(score)[u->v] h[u] (Velickovic et al. 2018).
+
+    For each head, h = linear(x) and score = leaky_relu(weight_src . h[u] + weight_dst . h[v], 0.2).
+    It adds no self-loops.
+
+    Args:
+        hidden_size: F, the width of one head.
+        feat_drop: Dropout on x.
+        attn_drop: Dropout on the attention, after the softmax.
+        concat: Whether the heads are joined, (N, H * F), or averaged, (N, F).
+        value_drop: Dropout on h, after scoring.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        feat_drop: float = 0.6,
+        attn_drop: float = 0.6,
+        num_heads: int = 1,
+        concat: bool = True,
+        activation: Activation = None,
+        value_drop: float = 0.0,
+    ) -> None:
+        self.weight_src = glorot(num_heads, hidden_size)
+        self.weight_dst = glorot(num_heads, hidden_size)
+        self.linear = Linear(input_size, num_heads * hidden_size)
+        super().__init__(hidden_size, num_heads, feat_drop, attn_drop, concat, activation)
+        self.value_dropout = Dropout(value_drop)
+
+    def send_attention(self, src: Any, dst: Any, edge: Any) -> dict[str, Tensor]:
+        from_src = (src["h"] * self.weight_src).sum(axis=-1, keepdims=True)
+        from_dst = (dst["h"] * self.weight_dst).sum(axis=-1, keepdims=True)
+        return {"score": leaky_relu(from_src + from_dst, 0.2), "value": src["value"]}
+
+    def forward(self, graph: Graph, feature: Any, return_attention: bool = False) -> Any:
+        """(N, input_size) to (N, H * F) or (N, F).
+
+        With `return_attention`, a pair: that, and the (E, H) attention before its dropout.
+        """
+        h = self._split_heads(self.linear(self.feat_dropout(feature)))
+        msgs = graph.send(self.send_attention, {"h": h, "value": self.value_dropout(h)})
+        out = activate(self._merge_heads(graph.recv(msgs, self.reduce_attention)), self.activation)
+        if return_attention:
+            return out, graph.recv(msgs["score"], "softmax").squeeze(-1)
+        return out
+
+
+class GATv2Conv(_MultiHead):
+    """`GATConv` with score = attn . leaky_relu(h[u] + h[v], 0.2) (Brody, Alon and Yahav 2022)."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        feat_drop: float = 0.6,
+        attn_drop: float = 0.6,
+        num_heads: int = 1,
+        concat: bool = True,
+        activation: Activation = None,
+    ) -> None:
+        self.attn = glorot(1, num_heads, hidden_size)
+        self.linear = Linear(input_size, num_heads * hidden_size)
+        super().__init__(hidden_size, num_heads, feat_drop, attn_drop, concat, activation)
+
+    def send_attention(self, src: Any, dst: Any, edge: Any) -> dict[str, Tensor]:
+        score = (leaky_relu(src["h"] + dst["h"], 0.2) * self.attn).sum(axis=-1, keepdims=True)
+        return {"score": score, "value": src["h"]}
+
+    def forward(self, graph: Graph, feature: Any) -> Tensor:
+        """(N, input_size) to (N, H * F) or (N, F)."""
+        h = self._split_heads(self.linear(self.feat_dropout(feature)))
+        out = graph.recv(graph.send(self.send_attention, {"h": h}), self.reduce_attention)
+        return activate(self._merge_heads(out), self.activation)
+
+
+class TransformerConv(_MultiHead):
+    """out[v] = sum over u->v of softmax(q[v] . (k[u] + e) / sqrt(F)) (v[u] + e) (Shi et al. 2021).
+
+    q, k and v are Linear layers of x, and e is the edge's features, if any. Then come a skip
+    connection, `layer_norm` and `activation`. The other arguments are those of `GATConv`.
+
+    Args:
+        skip_feat: Whether a Linear layer of x is added.
+        gate: Whether a learned gate mixes that layer with the attention's result instead.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_heads: int = 4,
+        feat_drop: float = 0.6,
+        attn_drop: float = 0.6,
+        concat: bool = True,
+        skip_feat: bool = True,
+        gate: bool = False,
+        layer_norm: bool = True,
+        activation: Activation = "relu",
+    ) -> None:
+        self.q, self.k, self.v = (Linear(input_size, num_heads * hidden_size) for _ in range(3))
+        output_size = num_heads * hidden_size if concat else hidden_size
+        self.skip_feat = Linear(input_size, output_size) if skip_feat else None
+        self.gate = Linear(3 * output_size, 1) if gate else None
+        self.layer_norm = LayerNorm(output_size) if layer_norm else None
+        super().__init__(hidden_size, num_heads, feat_drop, attn_drop, concat, activation)
+
+    def send_attention(self, src: Any, dst: Any, edge: Any) -> dict[str, Tensor]:
+        key, value = src["k"], src["v"]
+        if "edge_feat" in edge:
+            e = self._split_heads(self.feat_dropout(edge["edge_feat"]))
+            key, value = key + e, value + e
+        score = (dst["q"] * key).sum(axis=-1, keepdims=True) * self.hidden_size**-0.5
+        return {"score": score, "value": value}
+
+    def forward(self, graph: Graph, feature: Any, edge_feat: Any = None) -> Tensor:
+        """(N, input_size), and optionally (E, H * F), to (N, H * F) or (N, F)."""
+        x = self.feat_dropout(feature)
+        nodes = {name: self._split_heads(getattr(self, name)(x)) for name in "qkv"}
+        edges = {} if edge_feat is None else {"edge_feat": as_tensor(edge_feat)}
+        msgs = graph.send(self.send_attention, nodes, edge_feat=edges)
+        out = self._merge_heads(graph.recv(msgs, self.reduce_attention))
+        if self.skip_feat is not None:
+            skip = self.skip_feat(x)
+            out = out + (skip if self.gate is None else _gated_step(self.gate, out, skip))
+        if self.layer_norm is not None:
+            out = self.layer_norm(out)
+        return activate(out, self.activation)
+
+
+def _gated_step(gate: Linear, out: Tensor, skip: Tensor) -> Tensor:
+    """The part of the way from `out` to `skip` that the gate chooses."""
+    step = skip - out
+    return step * sigmoid(gate(concat([skip, out, step], axis=1)))
+
+
+class FAConv(Module):
+    """out[v] = sum over u->v of tanh(gate(x[u], x[v])) x[u] / sqrt(D[u] D[v]) (Bo et al. 2021).
+
+    A weight can be negative, which sets a node apart from its neighbour. `drop` drops weights.
+    """
+
+    def __init__(self, hidden_size: int, drop: float = 0.5) -> None:
+        self.gate = Linear(2 * hidden_size, 1)
+        self.dropout = Dropout(drop)
+
+    def send_attention(self, src: Any, dst: Any, edge: Any) -> Tensor:
+        sign = tanh(self.gate(concat([src["x"], dst["x"]], axis=1)))
+        return src["x"] * self.dropout(sign * src["norm"] * dst["norm"])
+
+    def forward(self, graph: Graph, feature: Any) -> Tensor:
+        """(N, hidden_size) to the same."""
+        x = node_rows(graph, feature)
+        norm = degree_norm(graph, dtype=float_dtype(x))
+        return graph.recv(graph.send(self.send_attention, {"x": x, "norm": norm}), "sum")

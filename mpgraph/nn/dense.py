@@ -1,0 +1,92 @@
+"""Layers that need no graph. They work on Tensors and on edge values alike."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mpgraph.autograd import Tensor, as_tensor, functions, generator
+from mpgraph.csr.ids import as_count, as_ids
+from mpgraph.nn.module import Module, Parameter
+
+Activation = str | Callable[[Tensor], Tensor] | None
+ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "sigmoid", "tanh")
+
+
+def activation_function(activation: Activation) -> Callable[[Tensor], Tensor] | None:
+    """The function that a layer's `activation` argument names, or is."""
+    if activation is None or callable(activation):
+        return activation
+    if activation not in ACTIVATIONS:
+        raise ValueError(
+            f"There is no activation {activation!r}; "
+            f"pass a function, or one of {', '.join(ACTIVATIONS)}."
+        )
+    return getattr(functions, activation)
+
+
+def activate(x: Tensor, activation: Activation) -> Tensor:
+    function = activation_function(activation)
+    return x if function is None else function(x)
+
+
+def glorot(*shape: int) -> Parameter:
+    """Uniform weights that keep the variance between the last two axes (Glorot and Bengio 2010)."""
+    sizes = [as_count(size, "A layer's size", least=1) for size in shape]
+    bound = math.sqrt(6 / sum(sizes[-2:]))
+    return Parameter(generator().uniform(-bound, bound, sizes))
+
+
+def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
+    return x if bias is None else x + bias
+
+
+class Linear(Module):
+    """x @ weight + bias, with `weight` of shape [in_features, out_features]. x may be sparse."""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        self.weight = glorot(in_features, out_features)
+        self.bias = Parameter(np.zeros(self.weight.shape[1])) if bias else None
+
+    def forward(self, x: Any) -> Tensor:
+        return add_bias(functions.matmul(x, self.weight), self.bias)
+
+
+class Dropout(Module):
+    """`mp.dropout` with probability `p` while training; nothing after `eval()`."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = p
+
+    def forward(self, x: Any) -> Tensor:
+        return functions.dropout(x, self.p, self.training)
+
+
+class LayerNorm(Module):
+    """(x - mean) / sqrt(variance + eps) * weight + bias, over the last axis (Ba et al. 2016)."""
+
+    def __init__(self, size: int, eps: float = 1e-5) -> None:
+        self.weight = Parameter(np.ones(size))
+        self.bias = Parameter(np.zeros(size))
+        self.eps = eps
+
+    def forward(self, x: Any) -> Tensor:
+        x, shape = as_tensor(x), self.weight.shape
+        if x.shape[-len(shape) :] != shape:
+            raise ValueError(f"This LayerNorm has size {shape}, but its input has shape {x.shape}.")
+        axes = tuple(range(-len(shape), 0))
+        centred = x - x.mean(axes, keepdims=True)
+        variance = (centred * centred).mean(axes, keepdims=True)
+        return centred * (variance + self.eps) ** -0.5 * self.weight + self.bias
+
+
+class Embedding(Module):
+    """A learned row for each id, starting from the standard normal distribution."""
+
+    def __init__(self, num_embeddings: int, embedding_dim: int) -> None:
+        self.weight = Parameter(generator().standard_normal((num_embeddings, embedding_dim)))
+
+    def forward(self, ids: Any) -> Tensor:
+        ids = as_ids(ids, len(self.weight), "An Embedding's input")
+        return self.weight[ids.reshape(-1)].reshape(*ids.shape, self.weight.shape[1])

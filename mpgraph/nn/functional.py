@@ -1,0 +1,78 @@
+"""Graph operations without parameters, and the losses."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mpgraph.autograd import Tensor, as_tensor
+from mpgraph.csr import Topology
+from mpgraph.graph import BiGraph, Graph
+from mpgraph.graph.graph import require_graph
+from mpgraph.nn.losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
+
+__all__ = [
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "degree_norm",
+    "edge_softmax",
+    "graph_norm",
+    "graph_pool",
+    "mse_loss",
+]
+
+
+def degree_norm(graph: Graph, mode: str = "indegree", dtype: DTypeLike = np.float32) -> Tensor:
+    """max(degree, 1) ** -0.5 as an (N, 1) column. `mode` is "indegree" or "outdegree"."""
+    if mode not in ("indegree", "outdegree"):
+        raise ValueError(f"mode is 'indegree' or 'outdegree', not {mode!r}.")
+
+    def build() -> np.ndarray:
+        degree = np.maximum(getattr(graph, mode)()[:, None], 1, dtype=dtype)
+        return 1 / np.sqrt(degree)
+
+    return Tensor(graph.topology.remember(("degree_norm", mode, np.dtype(dtype)), build))
+
+
+def edge_softmax(graph: Graph, logits: Any, norm_by: str = "dst") -> Tensor:
+    """Softmax of (E, ...) `logits` over the edges that share a "dst", or a "src"."""
+    return graph.recv(logits, "softmax", recv_mode=norm_by)
+
+
+def graph_pool(graph: Graph, feature: Any, pool_type: str) -> Tensor:
+    """One row for each graph of a batch: the "sum", "mean", "max" or "min" of its nodes' rows."""
+    return membership(graph).send_recv(feature, pool_type.lower())
+
+
+def graph_norm(graph: Graph, feature: Any) -> Tensor:
+    """Each node's row over the square root of its graph's number of nodes."""
+    feature = node_rows(graph, feature)
+    scale = degree_norm(membership(graph), dtype=float_dtype(feature))[graph.graph_node_id]
+    return feature * scale.reshape(len(scale), *[1] * (feature.ndim - 1))
+
+
+def membership(graph: Graph) -> BiGraph:
+    """An edge from each node of a batch to its graph, so that pooling is message passing."""
+    derived = require_graph(graph).topology.derived
+    if "membership" not in derived:
+        nodes = np.arange(graph.num_nodes, dtype=np.int32)
+        owners = graph.graph_node_id.astype(np.int32)
+        topology = Topology(nodes, owners, graph.num_nodes, graph.num_graph)
+        derived["membership"] = BiGraph.from_topology(topology)
+    return derived["membership"]
+
+
+def node_rows(graph: Graph, feature: Any) -> Tensor:
+    """`feature` as a Tensor, which must have a row for each node."""
+    feature = as_tensor(feature)
+    if feature.shape[:1] != (require_graph(graph).num_nodes,):
+        raise ValueError(
+            f"The features have shape {feature.shape}, but the graph has {graph.num_nodes} nodes; "
+            "give one row for each."
+        )
+    return feature
+
+
+def float_dtype(feature: Tensor) -> type:
+    """The dtype for constants that meet `feature`, so that float64 keeps all of its digits."""
+    return np.float64 if feature.dtype == np.float64 else np.float32

@@ -1,0 +1,185 @@
+"""Parameters, and the modules that hold them."""
+
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from mpgraph.autograd import Tensor
+from mpgraph.autograd.tensor import frozen
+
+
+class Parameter(Tensor):
+    """A float32 Tensor that a `Module` lists among its `parameters()`."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Any, requires_grad: bool = True) -> None:
+        super().__init__(frozen(data, np.dtype(np.float32)), requires_grad)
+
+
+class Module:
+    """A layer or a model: set its parts as attributes, define `forward`, and call it.
+
+    Parameters and modules are found in the attributes, and in lists, tuples and dicts there.
+
+    Attributes:
+        training: Whether dropout is on. `train()` and `eval()` set it.
+    """
+
+    training = True
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def _no_forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no forward method to call.")
+
+    forward: Callable[..., Any] = _no_forward  # Typed loosely: each layer has its own arguments.
+
+    def named_parameters(self) -> list[tuple[str, Parameter]]:
+        """Each parameter once, with its dotted name."""
+        first: dict[int, tuple[str, Parameter]] = {}
+        for name, parameter in self._find(Parameter).items():
+            first.setdefault(id(parameter), (name, parameter))
+        return list(first.values())
+
+    def parameters(self) -> list[Parameter]:
+        """Each parameter once, for an optimiser."""
+        return [parameter for _, parameter in self.named_parameters()]
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """The parameters' values by name, as read-only arrays that later steps leave alone."""
+        return {name: parameter.data for name, parameter in self._find(Parameter).items()}
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Set all parameters, or none if one does not fit.
+
+        With `strict=False`, names that only one side has are skipped.
+        """
+        parameters = self._find(Parameter)
+        missing = [name for name in parameters if name not in state]
+        unknown = [name for name in state if name not in parameters]
+        if strict and (missing or unknown):
+            raise KeyError(
+                f"The state does not fit this {type(self).__name__}: missing {missing}, "
+                f"unknown {unknown}. Pass strict=False to load the rest."
+            )
+        arrays = {name: frozen(state[name]) for name in parameters if name in state}
+        for name, array in arrays.items():
+            if array.shape != parameters[name].shape:
+                raise ValueError(
+                    f"{name} has shape {array.shape} in the state, "
+                    f"but {parameters[name].shape} in this {type(self).__name__}."
+                )
+        for name, array in arrays.items():
+            parameters[name].assign(array)
+
+    def train(self, mode: bool = True) -> Self:
+        """Turn dropout on, here and in every module inside."""
+        for module in (self, *self._find(Module).values()):
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        """Turn dropout off. Gradients are still recorded, unless under `mp.no_grad()`."""
+        return self.train(False)
+
+    def zero_grad(self) -> None:
+        """Set every parameter's `.grad` to None."""
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def _members(self) -> Iterable[tuple[Any, Any]]:
+        return vars(self).items()
+
+    def _find(self, kind: type) -> dict[str, Any]:
+        return {name: part for name, part in _walk(self, "", ()) if isinstance(part, kind)}
+
+    def __repr__(self) -> str:
+        return _describe(self, ())
+
+
+def _walk(holder: Any, prefix: str, above: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
+    """Every parameter and module below `holder`. A link back to an owner is not followed."""
+    above = (*above, id(holder))
+    if isinstance(holder, Module):
+        members = holder._members()
+    else:
+        members = holder.items() if isinstance(holder, dict) else enumerate(holder)
+    for key, part in members:
+        if id(part) in above:
+            continue
+        if isinstance(part, Module | Parameter):
+            yield f"{prefix}{key}", part
+        if isinstance(part, Module | list | tuple | dict):
+            yield from _walk(part, f"{prefix}{key}.", above)
+
+
+def _describe(module: Module, above: tuple[int, ...]) -> str:
+    """Settings and the shapes of parameters, then a line for each module inside."""
+    if id(module) in above:
+        return "..."
+    above = (*above, id(module))
+    settings, lines = [], []
+    for key, part in module._members():
+        if isinstance(part, list | tuple) and any(isinstance(item, Module) for item in part):
+            part = ModuleList(part)
+        if key == "training" or str(key).startswith("_"):
+            continue
+        if isinstance(part, Module):
+            lines.append(f"{key}: {_describe(part, above)}")
+        elif isinstance(part, Parameter):
+            settings.append(f"{key}={list(part.shape)}")
+        elif isinstance(part, int | float | str):
+            settings.append(f"{key}={part!r}")
+        elif isinstance(part, dict):
+            modules = {name: item for name, item in part.items() if isinstance(item, Module)}
+            lines += [f"{key}.{name}: {_describe(item, above)}" for name, item in modules.items()]
+        elif callable(part):
+            lines.append(f"{key}: {getattr(part, '__name__', part)}")
+    inside = ", ".join(settings)
+    if lines:
+        inside = "\n" + textwrap.indent("\n".join([inside, *lines]).strip(), "  ") + "\n"
+    return f"{type(module).__name__}({inside})"
+
+
+class ModuleList(Module):
+    """Modules in a list. Their parameters are named by position: `0.weight`."""
+
+    def __init__(self, modules: Iterable[Any] = ()) -> None:
+        self._modules = list(modules)
+
+    def append(self, module: Any) -> None:
+        """Add a module at the end."""
+        self._modules.append(module)
+
+    def extend(self, modules: Iterable[Any]) -> None:
+        """Add several modules at the end."""
+        self._modules.extend(modules)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self._modules[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._modules)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def _members(self) -> Iterable[tuple[Any, Any]]:
+        others = [(key, part) for key, part in vars(self).items() if key != "_modules"]
+        return [*enumerate(self._modules), *others]
+
+
+class Sequential(ModuleList):
+    """Modules or plain functions applied in turn: `Sequential(Linear(8, 4), mp.relu)`."""
+
+    def __init__(self, *steps: Callable[[Any], Any]) -> None:
+        super().__init__(steps)
+
+    def forward(self, x: Any) -> Any:
+        for step in self:
+            x = step(x)
+        return x

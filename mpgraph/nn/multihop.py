@@ -1,0 +1,218 @@
+"""Layers that apply Â several times."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mpgraph.autograd import Tensor, generator
+from mpgraph.autograd.tensor import is_sparse
+from mpgraph.csr import Topology
+from mpgraph.csr.ids import as_count
+from mpgraph.graph import Graph
+from mpgraph.graph.graph import require_graph
+from mpgraph.nn.conv import aggregate_and_project, hop
+from mpgraph.nn.dense import Activation, Dropout, Linear, activate, activation_function, add_bias
+from mpgraph.nn.functional import node_rows
+from mpgraph.nn.module import Module, ModuleList, Parameter
+
+
+def _with_one_loop_each(graph: Graph) -> Graph:
+    derived = require_graph(graph).topology.derived
+    if "one_loop_each" not in derived:
+        src, dst = graph.topology.ids.values()
+        between = src != dst
+        topology = Topology(src[between], dst[between], graph.num_nodes, graph.num_nodes)
+        derived["one_loop_each"] = Graph.from_topology(topology).add_self_loops()
+    return derived["one_loop_each"]
+
+
+class APPNP(Module):
+    """`k_hop` rounds of H = (1 - alpha) Â H + alpha X, from H = X (Gasteiger et al. 2019).
+
+    With `self_loop`, each node has exactly one loop.
+    """
+
+    def __init__(self, alpha: float = 0.2, k_hop: int = 10, self_loop: bool = False) -> None:
+        self.alpha, self.k_hop, self.self_loop = alpha, as_count(k_hop, "k_hop"), self_loop
+
+    def forward(self, graph: Graph, feature: Any, norm: Any = None) -> Tensor:
+        """(N, F) to (N, F). `norm`, (N, 1), takes the place of D^-1/2."""
+        graph = _with_one_loop_each(graph) if self.self_loop else graph
+        h = node_rows(graph, feature)
+        restart = self.alpha * h
+        for _ in range(self.k_hop):
+            h = hop(graph, h, norm, 1 - self.alpha) + restart
+        return h
+
+
+class GPRConv(Module):
+    """Sum over k from 0 to `k_hop` of temp[k] Â^k MLP(X), with `temp` learned (Chien et al. 2021).
+
+    Args:
+        drop: Dropout before each of the MLP's two layers.
+        dprate: Dropout after the MLP.
+        self_loop: As for `APPNP`.
+        init_method: How `temp` starts. "PPR": as in `APPNP`. "NPPR": in proportion to alpha^k.
+            "SGC": all on hop number `alpha`. "Random". "WS": from the array `gamma`.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        output_size: int,
+        drop: float = 0.5,
+        dprate: float = 0.5,
+        activation: Activation = "relu",
+        self_loop: bool = False,
+        alpha: float = 0.1,
+        k_hop: int = 10,
+        init_method: str = "PPR",
+        gamma: Any = None,
+    ) -> None:
+        self.k_hop, self.self_loop = as_count(k_hop, "k_hop"), self_loop
+        self.temp = Parameter(_hop_weights(init_method, alpha, self.k_hop, gamma))
+        self.linear_1 = Linear(input_size, hidden_size)
+        self.linear_2 = Linear(hidden_size, output_size)
+        self.dropout, self.last_dropout = Dropout(drop), Dropout(dprate)
+        self.activation = activation_function(activation)
+
+    def forward(self, graph: Graph, feature: Any, norm: Any = None) -> Tensor:
+        """(N, input_size) to (N, output_size). `norm`, (N, 1), takes the place of D^-1/2."""
+        graph = _with_one_loop_each(graph) if self.self_loop else graph
+        h = activate(self.linear_1(self.dropout(feature)), self.activation)
+        h = self.last_dropout(self.linear_2(self.dropout(h)))
+        out = self.temp[0] * h
+        for k in range(1, self.k_hop + 1):
+            h = hop(graph, h, norm)
+            out = out + self.temp[k] * h
+        return out
+
+
+def _hop_weights(method: str, alpha: float, k_hop: int, gamma: Any) -> Any:
+    hops = np.arange(k_hop + 1)
+    if method == "PPR":
+        return np.where(hops < k_hop, alpha, 1) * (1 - alpha) ** hops
+    if method in ("NPPR", "Random"):
+        weights = alpha**hops if method == "NPPR" else generator().uniform(-1, 1, k_hop + 1)
+        return weights / np.abs(weights).sum()
+    if method == "SGC":
+        if alpha not in hops:
+            raise ValueError(f"With 'SGC', alpha names a hop from 0 to {k_hop}, not {alpha}.")
+        return hops == alpha
+    if method == "WS":
+        if np.shape(gamma) != hops.shape:
+            raise ValueError(f"With 'WS', gamma must be {k_hop + 1} numbers, not {gamma!r}.")
+        return gamma
+    raise ValueError(f"init_method is 'PPR', 'NPPR', 'SGC', 'Random' or 'WS', not {method!r}.")
+
+
+class GCNII(Module):
+    """`k_hop` rounds of H = activation((1 - beta) S + beta linear(S)) (Chen et al. 2020).
+
+    In round l, S = (1 - alpha) Â dropout(H) + alpha X and beta = log(1 + lambda_l / l).
+    """
+
+    def __init__(
+        self,
+        hidden_size: int,
+        activation: Activation = None,
+        lambda_l: float = 0.5,
+        alpha: float = 0.2,
+        k_hop: int = 10,
+        dropout: float = 0.6,
+    ) -> None:
+        self.lambda_l, self.alpha, self.k_hop = lambda_l, alpha, as_count(k_hop, "k_hop")
+        self.mlps = ModuleList(Linear(hidden_size, hidden_size) for _ in range(self.k_hop))
+        self.dropout = Dropout(dropout)
+        self.activation = activation_function(activation)
+
+    def forward(self, graph: Graph, feature: Any, norm: Any = None) -> Tensor:
+        """(N, hidden_size) to the same. `norm`, (N, 1), takes the place of D^-1/2."""
+        h = node_rows(graph, feature)
+        restart = self.alpha * h
+        for depth, linear in enumerate(self.mlps, start=1):
+            beta = math.log1p(self.lambda_l / depth)
+            # Mixing the identity into the small matrix saves three passes over the nodes.
+            identity = np.eye(len(linear.weight), dtype=np.float32)
+            weight = (1 - beta) * identity + beta * linear.weight
+            support = hop(graph, self.dropout(h), norm, 1 - self.alpha) + restart
+            h = activate(support @ weight + beta * linear.bias, self.activation)
+        return h
+
+
+class SGCConv(Module):
+    """activation(Â^k_hop X W + b) (Wu et al. 2019).
+
+    Args:
+        cached: Whether to keep Â^k_hop X while the graph and the values of X stay the same.
+            It applies to dense features that need no gradient, and never changes the answer.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        output_size: int,
+        k_hop: int = 2,
+        cached: bool = True,
+        activation: Activation = None,
+        bias: bool = False,
+    ) -> None:
+        self.k_hop, self.cached = as_count(k_hop, "k_hop"), cached
+        self.bias = Parameter(np.zeros(output_size)) if bias else None
+        self.linear = Linear(input_size, output_size, bias=False)
+        self.activation = activation_function(activation)
+        self._cache: tuple[Topology, np.ndarray, Tensor] | None = None
+
+    def forward(self, graph: Graph, feature: Any) -> Tensor:
+        """(N, input_size) to (N, output_size)."""
+        x = node_rows(graph, feature)
+        if self.cached and not x.requires_grad and not is_sparse(x):
+            out = self.linear(self._smooth_once(graph, x.data))
+        else:
+            out = aggregate_and_project(lambda h: self._smooth(graph, h), x, self.linear.weight)
+        return activate(add_bias(out, self.bias), self.activation)
+
+    def _smooth(self, graph: Graph, h: Tensor) -> Tensor:
+        for _ in range(self.k_hop):
+            h = hop(graph, h)
+        return h
+
+    def _smooth_once(self, graph: Graph, x: np.ndarray) -> Tensor:
+        cache = self._cache
+        if not (cache and cache[0] is graph.topology and _same_values(cache[1], x)):
+            kept = Tensor(x)  # A copy, if x is on memory that its owner may write to.
+            cache = self._cache = graph.topology, kept.data, self._smooth(graph, kept)
+        return cache[2]
+
+
+def _same_values(a: np.ndarray, b: np.ndarray) -> bool:
+    return a is b or (a.dtype == b.dtype and np.array_equal(a, b))
+
+
+class SSGCConv(SGCConv):
+    """`SGCConv` on alpha X + sum of ((1 - alpha) Â)^k X / k_hop (Zhu and Koniusz 2021).
+
+    As in PGL, the sum runs from k = 0 to `k_hop`, and 1 - alpha compounds with each hop.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        output_size: int,
+        k_hop: int = 16,
+        alpha: float = 0.05,
+        cached: bool = True,
+        activation: Activation = None,
+        bias: bool = False,
+    ) -> None:
+        k_hop = as_count(k_hop, "k_hop", least=1)
+        super().__init__(input_size, output_size, k_hop, cached, activation, bias)
+        self.alpha = alpha
+
+    def _smooth(self, graph: Graph, h: Tensor) -> Tensor:
+        total = h
+        for _ in range(self.k_hop):  # Horner's rule.
+            total = hop(graph, total, weight=1 - self.alpha) + h
+        return total / self.k_hop + self.alpha * h
