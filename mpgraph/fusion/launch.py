@@ -11,11 +11,17 @@ from mpgraph.fusion.output import Output, Slots
 from mpgraph.fusion.reference import first_winners, reduce_runs
 from mpgraph.fusion.schedule import Schedule
 from mpgraph.fusion.walk import Domain, Rows, Walk
-from mpgraph.runtime import Compiled, bulk, compile_source, empty, get_num_threads, native_lanes
+from mpgraph.runtime import (
+    MachineCode,
+    bulk,
+    compile_source,
+    empty,
+    get_num_threads,
+    native_lanes,
+    run,
+)
 
 CHUNK_WORK = 1 << 16  # Vector instructions, roughly: some 10 us, which repays calling a helper.
-
-_compile = functools.lru_cache(maxsize=1024)(compile_source)
 
 
 class Kernel:
@@ -32,10 +38,10 @@ class Kernel:
         return printer.print_kernel(self.name, self.schedule, labels)
 
     @functools.cached_property
-    def compiled(self) -> Compiled:
+    def compiled(self) -> MachineCode:
         buffers = sorted(self.schedule.buffers, key=lambda buffer: buffer.home is Home.SCRATCH)
         kinds = [*printer.WALK_ARRAYS.values(), *(buffer.dtype.name for buffer in buffers), "int"]
-        return _compile(self.source(), self.name, tuple(kinds))
+        return compile_source(self.source(), self.name, tuple(kinds))
 
     def launch(self, domain: Domain, walk: Walk, slots: Slots) -> None:
         bounds = walk.chunks(walk.num_edges * self.work_per_edge // CHUNK_WORK)
@@ -51,7 +57,7 @@ class Kernel:
         room = walk.longest + 2 * native_lanes()  # The last vector of a row reaches past its end.
         for buffer in self.scratch:
             arguments.append(empty(workers * room * buffer.width, buffer.dtype))
-        self.compiled.run(arguments, (*map(id, arguments), room), chunks, workers)
+        run(self.compiled.address, (*map(id, arguments), room), chunks, workers)
         if walk.spare_rows:
             self._merge_pieces(walk, slots)
         for output in self.outputs:

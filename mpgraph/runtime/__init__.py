@@ -1,18 +1,19 @@
 """Compiling, caching and running loops. Knows nothing of graphs.
 
-Only `compiler`, `lanes`, `vector_ir` and `vector_math` import Numba, and only when a kernel is
-missing from the cache.
+Numba is imported only when a kernel is missing from the cache: by `compiler`, by `mailbox`, and by
+the vector vocabulary in `lanes`, `primitives`, `vector_ir` and `vector_math`.
 """
 
 from mpgraph.runtime import bulk, cache
-from mpgraph.runtime.blas import matmul
 from mpgraph.runtime.buffers import empty, release_buffers
-from mpgraph.runtime.kernels import Compiled, compile_source, kernel, native_lanes
+from mpgraph.runtime.kernels import kernel
+from mpgraph.runtime.machine import MachineCode, compile_source, native_lanes
+from mpgraph.runtime.products import matmul
 from mpgraph.runtime.settings import backend, current_backend, is_small
-from mpgraph.runtime.threads import get_num_threads, set_num_threads
+from mpgraph.runtime.threads import get_num_threads, run, set_num_threads
 
 __all__ = [
-    "Compiled",
+    "MachineCode",
     "backend",
     "bulk",
     "cache",
@@ -25,5 +26,6 @@ __all__ = [
     "matmul",
     "native_lanes",
     "release_buffers",
+    "run",
     "set_num_threads",
 ]

@@ -15,7 +15,7 @@ from mpgraph.runtime.buffers import empty
 from mpgraph.runtime.threads import parallel_map
 
 NEVER_THREADED = 1 << 13  # Multiply-adds. OpenBLAS keeps smaller products on one thread.
-BLOCK_WORK = 1 << 22  # Multiply-adds that repay waking a helper.
+BLOCK_WORK = 1 << 23  # Multiply-adds that repay waking a helper.
 MAX_BLOCKS = 32
 
 
@@ -55,7 +55,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=functools.partial(OneBlasThread.__init__, _one_blas_thread))
 
 
-def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`a @ b`, with the same bits for any number of threads."""
     if max(a.size, b.size) * max(a.shape[-2:] + b.shape[-2:], default=0) < NEVER_THREADED:
         return np.matmul(a, b)

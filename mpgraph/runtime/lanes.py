@@ -1,10 +1,9 @@
-"""The vocabulary of generated kernels: a short row of numbers, held in vector registers.
+"""`Lanes`: a short row of numbers held in vector registers, as a Numba type.
 
 Numba compiles a loop over 8 or 32 features to scalar code. A `Lanes` value makes the vectors
-explicit, and LLVM maps them to whichever CPU is at hand. Widths are literal integers.
+explicit, and LLVM maps them to whichever CPU is at hand.
 """
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,14 +13,12 @@ from numba.core import cgutils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from mpgraph.runtime import vector_math
-from mpgraph.runtime.hashing import random_bits
-from mpgraph.runtime.kernels import native_lanes
-from mpgraph.runtime.vector_ir import I1, I32, I64, Register, call, element_address, type_suffix
+from mpgraph.runtime.machine import native_lanes
+from mpgraph.runtime.vector_ir import I32, element_address, shuffle
 
+# What generated source may name.
 NAMESPACE: dict[str, Any] = {"inf": np.inf, "nan": np.nan, "boolean": types.boolean}
-NAMESPACE |= {n: getattr(types, n) for n in ("float32", "float64", "int32", "int64", "uint32")}
-CACHE_LINE = 64
+NAMESPACE |= {str(kind): kind for kind in types.integer_domain | types.real_domain}
 
 
 class Lanes(types.Type):
@@ -71,10 +68,10 @@ class Call:
             assert wanted is not None
             scalar = self.context.cast(builder, value, kind, wanted.dtype)
             single = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
-        return [_shuffle(builder, single, single, [0] * wanted.per_register)] * len(wanted.starts)
+        return [shuffle(builder, single, single, [0] * wanted.per_register)] * len(wanted.starts)
 
 
-def _primitive(key: Any, typer: Callable[..., Any], *patterns: tuple[Any, ...]) -> Callable:
+def primitive(key: Any, typer: Callable[..., Any], *patterns: tuple[Any, ...]) -> Callable:
     """Teach Numba a function or operator. `typer` maps argument types to the result's, or None.
 
     This is `@overload` without its cost: that would compile a Python function per signature.
@@ -105,275 +102,3 @@ def _primitive(key: Any, typer: Callable[..., Any], *patterns: tuple[Any, ...]) 
         return emit
 
     return register
-
-
-# ---- Moving lanes about
-
-
-def _shuffle(builder: Any, a: Any, b: Any, picks: Sequence[int]) -> Any:
-    return builder.shuffle_vector(a, b, ir.VectorType(I32, len(picks))(list(picks)))
-
-
-def _resize(builder: Any, register: Any, count: int) -> Any:
-    have = register.type.count
-    picks = [min(i, have) for i in range(count)]
-    return register if have == count else _shuffle(builder, register, register.type(None), picks)
-
-
-def _permute(builder: Any, registers: list[Any], picks: Sequence[int | None]) -> list[Any]:
-    """New registers whose lane i is lane `picks[i]` of the given ones, or zero for None."""
-    size, layout = registers[0].type.count, Lanes(types.float32, len(picks))
-    result = []
-    for start in layout.starts:
-        wanted = list(picks[start : start + layout.per_register])
-        wanted += wanted[-1:] * (layout.per_register - len(wanted))
-        merged = ir.VectorType(registers[0].type.element, layout.per_register)(None)
-        for source in dict.fromkeys(pick // size for pick in wanted if pick is not None):
-            here = [pick is not None and pick // size == source for pick in wanted]
-            lanes = [(pick or 0) % size for pick in wanted]
-            moved = _shuffle(builder, registers[source], registers[source], lanes)
-            blend = [i + len(here) * is_here for i, is_here in enumerate(here)]
-            merged = _shuffle(builder, merged, moved, blend)
-        result.append(merged)
-    return result
-
-
-def _times(x: Lanes, times: Any) -> Lanes:
-    return Lanes(x.dtype, x.count * times.literal_value)
-
-
-@_primitive("repeat", _times)
-def _repeat(c: Call) -> list[Any]:
-    """`repeat([a, b], 2)` is `[a, a, b, b]`: a value per head, spread over the head's features."""
-    times = c.kinds[1].literal_value
-    return _permute(c.builder, c.registers(0), [i // times for i in range(c.result.count)])
-
-
-@_primitive("tile", _times)
-def _tile(c: Call) -> list[Any]:
-    """`tile([a, b], 2)` is `[a, b, a, b]`."""
-    picks = [i % c.kinds[0].count for i in range(c.result.count)]
-    return _permute(c.builder, c.registers(0), picks)
-
-
-def _define_fold(name: str, combine: Callable[[Register, Register], Register]) -> None:
-    def typer(x: Lanes, length: Any, step: Any = None) -> Lanes:
-        return Lanes(x.dtype, x.count // length.literal_value)
-
-    @_primitive(f"fold_{name}", typer)
-    def fold(c: Call) -> list[Any]:
-        """`fold_sum(x, n)` sums each run of n lanes; `fold_sum(x, n, step)` n lanes `step` apart."""
-        registers, length = c.registers(0), c.kinds[1].literal_value
-        step = c.kinds[2].literal_value if len(c.kinds) > 2 else 1
-        while length > 1:
-            half = 1 << ((length - 1).bit_length() - 1)
-            cells = list(np.ndindex(c.result.count // step, half, step))
-            low = [(run * length + i) * step + lane for run, i, lane in cells]
-            # A lane without a partner meets zero in a sum, and itself in a maximum.
-            high = [
-                pick + half * step if i + half < length else None if name == "sum" else pick
-                for pick, (_, i, _) in zip(low, cells)
-            ]
-            halves = [_permute(c.builder, registers, picks) for picks in (low, high)]
-            registers, length = _each(c, combine, halves, [c.result] * 2), half
-        return registers
-
-
-# ---- Memory
-
-
-def _lane_numbers(count: int, start: int = 0) -> Any:
-    return ir.VectorType(I32, count)(list(range(start, start + count)))
-
-
-def _transfer(
-    c: Call, at: Any, kind: Lanes, stored: list[Any] | None, valid: Any = None
-) -> list[Any]:
-    """Load or store the lanes of `kind` at `c.args[0][at]`: all, or only the first `valid`."""
-    builder, loaded = c.builder, []
-    first = c.address(0, at, I64(kind.count) if valid is None else valid)
-    in_memory, align = c.context.get_data_type(kind.dtype), _itemsize(c, kind)
-    for i, start in enumerate(kind.starts):
-        count = min(kind.per_register, kind.count - start)
-        # Only AVX-512 moves an odd number of lanes quickly under a mask.
-        masked = valid is not None or (count & (count - 1) and native_lanes() == 16)
-        vector = ir.VectorType(in_memory, kind.per_register if masked else count)
-        address = builder.bitcast(builder.gep(first, [I64(start)]), vector.as_pointer())
-        if masked:
-            limit = I32(kind.count) if valid is None else builder.trunc(valid, I32)
-            single = builder.insert_element(ir.VectorType(I32, 1)(None), limit, I32(0))
-            limits = _shuffle(builder, single, single, [0] * vector.count)
-            mask = builder.icmp_signed("<", _lane_numbers(vector.count, start), limits)
-            suffix = f"{type_suffix(vector)}.p0"
-        if stored is None:
-            if masked:
-                args = [address, I32(align), mask, vector(None)]
-                value = call(builder, f"llvm.masked.load.{suffix}", vector, args)
-            else:
-                value = _resize(builder, builder.load(address, align=align), kind.per_register)
-            loaded.append((Register(builder, value) != 0).value if kind.element == I1 else value)
-            continue
-        value = _resize(builder, stored[i], vector.count)
-        value = builder.zext(value, vector) if kind.element == I1 else value
-        if masked:
-            call(
-                builder,
-                f"llvm.masked.store.{suffix}",
-                ir.VoidType(),
-                [value, address, I32(align), mask],
-            )
-        else:
-            builder.store(value, address, align=align)
-    return loaded
-
-
-def _itemsize(c: Call, kind: Any) -> int:
-    return c.context.get_abi_sizeof(c.context.get_data_type(kind.dtype))
-
-
-def _transfer_up_to(c: Call, kind: Lanes, stored: list[Any] | None) -> list[Any]:
-    """A transfer whose optional fourth argument says how many elements are left in the array."""
-    builder, at = c.builder, c.integer(1)
-    if len(c.args) == 3:
-        return _transfer(c, at, kind, stored)
-    left, ways = c.integer(3), []
-    with builder.if_else(builder.icmp_signed(">=", left, I64(kind.count)), likely=True) as branches:
-        for branch, valid in zip(branches, (None, left)):
-            with branch:
-                ways.append((_transfer(c, at, kind, stored, valid), builder.block))
-    merged = [builder.phi(kind.register) for _ in ways[0][0]]
-    for registers, block in ways:
-        for phi, register in zip(merged, registers):
-            phi.add_incoming(register, block)
-    return merged
-
-
-@_primitive("load", lambda x, at, count, *left: Lanes(x.dtype, count.literal_value))
-def _load(c: Call) -> list[Any]:
-    """`load(x, at, n)` is `x[at : at + n]`."""
-    return _transfer_up_to(c, c.result, None)
-
-
-@_primitive("store", lambda *args: types.void)
-def _store(c: Call) -> None:
-    """`store(x, at, value)` writes `value` from `x[at]` on."""
-    _transfer_up_to(c, c.kinds[2], c.registers(2))
-
-
-def _row_starts(c: Call, edges: int, width: int) -> list[Any]:
-    """For `(x, ids, e, stop, ...)`: where rows `ids[e : e + edges]` start. The last one repeats."""
-    builder, first, starts = c.builder, c.integer(2), []
-    last = builder.sub(c.integer(3), I64(1))
-    for i in range(edges):
-        e = call(builder, "llvm.smin.i64", I64, [builder.add(first, I64(i)), last]) if i else first
-        starts.append(builder.mul(builder.zext(builder.load(c.address(1, e)), I64), I64(width)))
-    return starts
-
-
-@_primitive(
-    "gather", lambda x, ids, e, stop, k, n: Lanes(x.dtype, k.literal_value * n.literal_value)
-)
-def _gather(c: Call) -> list[Any]:
-    """`gather(x, ids, e, stop, k, n)` joins the rows, n wide, of the k edges from `e` on."""
-    edges, width = c.kinds[4].literal_value, c.kinds[5].literal_value
-    row = Lanes(c.result.dtype, width)
-    rows = [_transfer(c, at, row, None)[0] for at in _row_starts(c, edges, width)]
-    while len(rows) > 1 and rows[0].type.count < native_lanes():
-        both = range(2 * rows[0].type.count)
-        rows = [_shuffle(c.builder, a, b, both) for a, b in zip(rows[::2], rows[1::2])]
-    picks = [i * row.per_register + lane for i in range(edges) for lane in range(width)]
-    return _permute(c.builder, rows, picks)
-
-
-@_primitive("scatter", lambda *args: types.void)
-def _scatter(c: Call) -> None:
-    """`scatter(x, ids, e, stop, k, value)` undoes `gather`."""
-    edges, registers = c.kinds[4].literal_value, c.registers(5)
-    row = Lanes(c.kinds[5].dtype, c.kinds[5].count // edges)
-    # Backwards, so that the last edge's own value overwrites the lanes past `stop`.
-    for i, at in reversed(list(enumerate(_row_starts(c, edges, row.count)))):
-        picks = range(i * row.count, (i + 1) * row.count)
-        _transfer(c, at, row, _permute(c.builder, registers, picks))
-
-
-@_primitive("prefetch", lambda *args: types.void)
-def _prefetch(c: Call) -> None:
-    """`prefetch(x, at, n)` starts fetching `x[at : at + n]` into the CPU's cache."""
-    builder, count = c.builder, c.kinds[2].literal_value
-    first, per_line = c.address(0, c.integer(1)), CACHE_LINE // _itemsize(c, c.kinds[0])
-    straddles = count % per_line and per_line % count
-    for offset in [*range(0, count, per_line), *([count - 1] if straddles else [])]:
-        address = builder.bitcast(builder.gep(first, [I64(offset)]), cgutils.voidptr_t)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, I32(0), I32(3), I32(1)])
-
-
-# ---- Arithmetic
-
-
-@_primitive("full", lambda value, count, dtype: Lanes(dtype.instance_type, count.literal_value))
-def _full(c: Call) -> list[Any]:
-    """`full(value, n, dtype)` is n copies of a number or of a single lane."""
-    return c.registers(0, c.result)
-
-
-@_primitive("arange", lambda start, count: Lanes(types.int32, count.literal_value))
-def _arange(c: Call) -> list[Any]:
-    """`arange(start, n)` counts n lanes up from `start`."""
-    steps = [_lane_numbers(c.result.per_register, start) for start in c.result.starts]
-    return list(map(c.builder.add, c.registers(0, c.result), steps))
-
-
-@_primitive("cast", lambda x, dtype: Lanes(dtype.instance_type, x.count))
-def _cast(c: Call) -> list[Any]:
-    return _each(c, lambda x: x.cast(c.result.element), [c.registers(0)], c.kinds)
-
-
-def _each(
-    c: Call, function: Callable, operands: list[list[Any]], kinds: Sequence[Lanes]
-) -> list[Any]:
-    return [
-        function(*(Register(c.builder, r, kind.signed) for r, kind in zip(registers, kinds))).value
-        for registers in zip(*operands)
-    ]
-
-
-def _define_lanewise(key: Any, function: Callable, *, test: bool = False, first: int = 0) -> None:
-    """Operands from `first` on share a dtype, which a plain number adopts. A test gives booleans."""
-
-    def common(kinds: Sequence[Any]) -> Lanes | None:
-        dtypes = [kind.dtype for kind in kinds[first:] if isinstance(kind, Lanes)]
-        counts = [kind.count for kind in kinds if isinstance(kind, Lanes)]
-        return Lanes(dtypes[0], max(counts)) if dtypes else None
-
-    def typer(*kinds: Any) -> Lanes | None:
-        kind = common(kinds)
-        return Lanes(types.boolean, kind.count) if kind and test else kind
-
-    def emit(c: Call) -> list[Any]:
-        kind = common(c.kinds)
-        assert kind is not None
-        kinds = [Lanes(types.boolean, kind.count)] * first + [kind] * (len(c.kinds) - first)
-        return _each(c, function, [c.registers(i, k) for i, k in enumerate(kinds)], kinds)
-
-    numbers = (types.Number, types.Boolean)
-    mixed = [pair for number in numbers for pair in ((Lanes, number), (number, Lanes))]
-    patterns = [] if isinstance(key, str) else [(Lanes,), (Lanes, Lanes), *mixed]
-    _primitive(key, typer, *patterns)(emit)
-
-
-for _name in ("add", "sub", "mul", "truediv", "neg", "and_", "or_", "xor", "invert"):
-    _define_lanewise(getattr(operator, _name), getattr(operator, _name))
-for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
-    _define_lanewise(getattr(operator, _name), getattr(operator, _name), test=True)
-for _name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "normal_cdf"):
-    _define_lanewise(_name, vector_math.as_subroutine(getattr(vector_math, _name)))
-_define_lanewise("random_bits", random_bits)
-_define_lanewise("abs", abs)
-_define_lanewise("sqrt", lambda x: x.intrinsic("sqrt"))
-_define_lanewise("power", lambda x, y: x.intrinsic("pow", y))
-_define_lanewise("maximum", vector_math.maximum)
-_define_lanewise("minimum", vector_math.minimum)
-_define_lanewise("where", Register.select, first=1)
-_define_fold("sum", operator.add)
-_define_fold("max", vector_math.maximum)
-_define_fold("min", vector_math.minimum)

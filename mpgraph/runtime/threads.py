@@ -1,25 +1,27 @@
-"""A pool of helper threads. The caller always works too, so a busy pool cannot block anyone.
+"""Running a function's chunks on the caller's thread and on a pool of helpers.
 
-Numba's own `parallel=True` hangs in a forked child or aborts when two threads call it at once.
+Numba's own `parallel=True` hangs in a forked child and aborts when two threads call it at once,
+and handing work to a Python thread costs more than a small kernel. So the helpers live in machine
+code, where they never need the GIL. A caller does whatever chunks they have not taken, so a busy
+pool blocks nobody.
 """
 
+import ctypes
+import functools
 import os
 import threading
 from array import array
-from collections.abc import Callable
-from concurrent.futures import Future
-from queue import SimpleQueue
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from mpgraph.runtime.machine import INT, MachineCode
 
 T = TypeVar("T")
 
-# After a kernel, helpers watch this counter for a moment instead of sleeping: waking takes longer
-# than a small kernel. Whoever has new work for them adds one.
-bell = array("q", [0])
-
+MAX_THREADS = 1024
+ChunkFunction = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_function_at = functools.lru_cache(maxsize=1024)(ChunkFunction)
 _num_threads = 0
-_tasks: SimpleQueue[tuple[Callable[[int], object], int]] = SimpleQueue()
-_helpers: list[threading.Thread] = []
 
 
 def set_num_threads(n: int) -> None:
@@ -28,8 +30,8 @@ def set_num_threads(n: int) -> None:
     The default is `MPGRAPH_NUM_THREADS`, else the number of CPUs that this process may use.
     """
     global _num_threads
-    if not str(n).isdecimal() or int(n) < 1:
-        raise ValueError(f"The number of threads must be a whole number from 1 up, not {n!r}.")
+    if not str(n).isdecimal() or not 1 <= int(n) <= MAX_THREADS:
+        raise ValueError(f"The number of threads must be from 1 to {MAX_THREADS}, not {n!r}.")
     _num_threads = int(n)
 
 
@@ -42,51 +44,93 @@ def get_num_threads() -> int:
     return _num_threads
 
 
-def _serve(tasks: SimpleQueue[tuple[Callable[[int], object], int]]) -> None:
-    while True:
-        task, worker = tasks.get()
-        task(worker)
-        del task  # An idle helper must not keep the task's arrays alive.
+class Pool:
+    """The helpers, and the memory through which `mailbox` talks to them."""
+
+    def __init__(self) -> None:
+        def define() -> Callable:
+            from mpgraph.runtime.mailbox import take_part
+
+            return take_part
+
+        self.code = MachineCode("mailbox", define, (INT, INT))
+        self.take_part = ChunkFunction(self.code.address)
+        # A row of 8 words, a cache line, for each helper. Row 0 has what they all share.
+        self.board = array("q", bytes(64 * MAX_THREADS))
+        self.address = self.board.buffer_info()[0]
+        for i, name in enumerate(("PyThread_acquire_lock_timed", "PyThread_release_lock")):
+            self.board[i] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+        self.board[2] = _closed_lock()
+        self.size, self.growing = 1, threading.Lock()
+
+    def grow(self, size: int) -> None:
+        with self.growing:
+            while self.size < size:
+                worker, self.size = self.size, self.size + 1
+                self.board[8 * worker + 2] = _closed_lock()
+                threading.Thread(
+                    target=self._serve, args=(worker,), name="mpgraph", daemon=True
+                ).start()
+
+    def _serve(self, worker: int) -> None:
+        words = array("q", (self.address, 0))
+        self.take_part(words.buffer_info()[0], 0, worker)
 
 
-def ask_for_help(task: Callable[[int], object], workers: int) -> None:
-    """Have helpers call `task(1)` to `task(workers - 1)` when they can, without waiting."""
-    while len(_helpers) < workers - 1:
-        helper = threading.Thread(target=_serve, args=(_tasks,), name="mpgraph", daemon=True)
-        helper.start()
-        _helpers.append(helper)
-    for worker in range(1, workers):
-        _tasks.put((task, worker))
+def _closed_lock() -> int:
+    """One of Python's C locks, held. They work without the GIL, on every platform."""
+    lock = ctypes.CFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))()
+    acquire = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+    acquire(("PyThread_acquire_lock", ctypes.pythonapi))(lock, 1)
+    return lock
+
+
+_pool = functools.cache(Pool)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # Threads do not survive a fork.
+
+
+def run(function: int, words: Iterable[int], chunks: int, workers: int) -> None:
+    """Call the `ChunkFunction` at an address for each chunk, and return when all are done.
+
+    The caller holds on to the arrays behind `words`, which are C-contiguous and of the right kinds.
+    """
+    if workers > 1:
+        pool = _pool()
+        if pool.size < workers:
+            pool.grow(workers)
+        # The layout that `mailbox` describes.
+        job = array("q", (pool.address, 0, function, chunks, workers, 0, *(0,) * workers, *words))
+        job[1] = address = job.buffer_info()[0]
+        pool.take_part(address, 0, 0)
+        failed = job[5]
+    else:
+        job, call, failed = array("q", words), _function_at(function), 0
+        for chunk in range(chunks):
+            failed |= call(job.buffer_info()[0], chunk, 0)
+    if failed:
+        raise IndexError("A kernel went out of bounds. This is a fault in mpgraph.")
 
 
 def parallel_map(function: Callable[[int], T], count: int) -> list[T]:
-    """`[function(i) for i in range(count)]` on all threads, for calls that release the GIL."""
-    results: list[Future[T]] = [Future() for _ in range(count)]
-    unclaimed = [(result, function, i) for i, result in enumerate(results)][::-1]
+    """`[function(i) for i in range(count)]` on all threads, for long calls that release the GIL."""
+    workers = min(count, get_num_threads())
+    if workers <= 1:
+        return [function(i) for i in range(count)]
+    results: dict[int, T] = {}
+    errors: list[BaseException] = []
 
-    def work(worker: int) -> None:
-        while unclaimed:
-            try:
-                result, call, i = unclaimed.pop()
-            except IndexError:
-                return
-            try:
-                result.set_result(call(i))
-            except Exception as error:
-                result.set_exception(error)
+    def attempt(words: Any, i: int, worker: int) -> int:
+        try:
+            results[i] = function(i)
+        except (
+            BaseException
+        ) as error:  # Nothing can be raised through machine code, not even Ctrl-C.
+            errors.append(error)
+        return 0
 
-    ask_for_help(work, min(count, get_num_threads()))
-    bell[0] += 1
-    work(0)
-    return [result.result() for result in results]
-
-
-def _forget_helpers() -> None:
-    """Threads do not survive a fork."""
-    global _tasks
-    _tasks = SimpleQueue()
-    _helpers.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_helpers)
+    callback = ChunkFunction(attempt)
+    run(ctypes.cast(callback, ctypes.c_void_p).value or 0, (), count, workers)
+    if errors or len(results) < count:
+        raise errors[0] if errors else KeyboardInterrupt
+    return [results[i] for i in range(count)]

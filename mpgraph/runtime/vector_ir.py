@@ -134,3 +134,7 @@ class Register:
 
     def __abs__(self) -> "Register":
         return self.intrinsic("fabs") if self.is_float else (self < 0).select(-self, self)
+
+
+def shuffle(builder: Any, a: Any, b: Any, picks: Sequence[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(I32, len(picks))(list(picks)))

@@ -1,0 +1,94 @@
+"""Machine code for this CPU: from the cache, without importing Numba, or else from the compiler."""
+
+import functools
+import hashlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from mpgraph.runtime import cache
+
+ENTRY = "run_chunk"
+BOUNDSCHECK = os.environ.get("MPGRAPH_BOUNDSCHECK", "0") not in ("", "0")
+# The kind of an argument: a dtype's name for an array, else one of these.
+INT, FLOAT = "int", "float"
+
+
+@functools.cache
+def cpu() -> tuple[str, str]:
+    """The CPU to compile for, as LLVM's name and features. Numba's overrides are honoured."""
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+    features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
+    return name, os.environ.get("NUMBA_CPU_FEATURES", features)
+
+
+@functools.cache
+def native_lanes() -> int:
+    """How many float32 values fill a vector register."""
+    features = cpu()[1].split(",")
+    return 16 if "+avx512f" in features else 8 if "+avx" in features else 4
+
+
+def target_machine() -> Any:
+    import llvmlite.binding as llvm
+
+    name, features = cpu()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    relocation = "static" if target.name.startswith("x86") else "default"
+    return target.create_target_machine(name, features, opt=2, reloc=relocation, jit=True)
+
+
+@functools.cache
+def _toolchain() -> str:
+    """Everything besides a kernel's own source that its machine code depends on."""
+    from importlib.metadata import version
+
+    import llvmlite
+
+    helpers = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    versions = version("numba"), llvmlite.__version__, sys.version, sys.platform
+    return hashlib.sha256(repr((helpers, versions, cpu(), BOUNDSCHECK)).encode()).hexdigest()
+
+
+class MachineCode:
+    """A function `(chunk, [worker,] arguments...)`, compiled for one list of argument kinds.
+
+    At `address` is the C function `int64 run_chunk(int64 *words, int64 chunk, int64 worker)`, which
+    returns 0 unless a bounds check failed. There is a word per argument; an array's is its `id`.
+    """
+
+    def __init__(self, text: str, define: Callable[[], Callable], kinds: Sequence[str]) -> None:
+        """`text` is all the source that `define()`, called only on a cache miss, stands for."""
+        import llvmlite.binding as llvm
+
+        key = hashlib.sha256(repr((_toolchain(), text, kinds)).encode()).hexdigest()
+        code = cache.read(key)
+        if code is None:
+            from mpgraph.runtime.compiler import compile_to_object
+
+            code = compile_to_object(define(), kinds)
+            cache.write(key, code)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address(ENTRY)
+
+
+@functools.lru_cache(maxsize=1024)
+def compile_source(source: str, name: str, kinds: tuple[str, ...]) -> MachineCode:
+    """Compile the function `name` of `source`, which may call what `primitives` offers."""
+
+    def define() -> Callable:
+        from mpgraph.runtime.primitives import NAMESPACE
+
+        scope = dict(NAMESPACE, __name__=__name__)
+        exec(source, scope)
+        return scope[name]
+
+    return MachineCode(source, define, kinds)
