@@ -58,9 +58,8 @@ def unique(rows: list[Row]) -> list[Row]:
     return list({row.name: row for row in rows}.values())
 
 
-def run_side(side: str, rows: list[Row], job: dict, args: argparse.Namespace) -> list[dict]:
+def run_side(side: str, python: Path, rows: list[Row], job: dict, data: Path | None) -> list[dict]:
     """Rows share a process unless they need their own memory, cache or thread count."""
-    python = environments.python_for(side, args.envs or args.cache / "envs", args.pgl_python)
     groups = defaultdict(list)
     for row in rows:
         groups[row.threads if row.mode == "time" else row.name].append(row)
@@ -70,8 +69,8 @@ def run_side(side: str, rows: list[Row], job: dict, args: argparse.Namespace) ->
             threads = str(group[0].threads or get_num_threads())
             env = os.environ | {"MPGRAPH_NUM_THREADS": threads, "OMP_NUM_THREADS": threads}
             env["DGLBACKEND"] = "pytorch"
-            if args.data_dir:
-                env["MPGRAPH_DATA"] = str(args.data_dir.absolute() / "planetoid")
+            if data:
+                env["MPGRAPH_DATA"] = str(data.absolute() / "planetoid")
             if group[0].mode == "cold":
                 env["MPGRAPH_CACHE"] = scratch
             file = Path(scratch, "records.jsonl")
@@ -107,16 +106,16 @@ def run(args: argparse.Namespace) -> int:
     cache = args.cache.absolute()
     folders = {key: str(graphs.prepare(name, args.data_dir, cache)) for key, name in names.items()}
     job = {"folders": folders, "seconds": args.seconds, "slow_peers": args.slow_peers}
-    for side in args.sides:
-        todo = own_rows if side == "mpgraph" else rows
-        if side == "pgl" and not args.slow_peers:
-            todo = [row for row in rows if row.slow_peers]  # Every form of PGL is slow.
-        if todo:
-            redone = {(side, row.name) for row in todo}
-            records = [
-                record for record in records if (record["side"], record["row"]) not in redone
-            ]
-            records += run_side(side, todo, job, args)
+    work = {side: own_rows if side == "mpgraph" else rows for side in args.sides}
+    if "pgl" in work and not args.slow_peers:
+        work["pgl"] = [row for row in rows if row.slow_peers]  # Every form of PGL is slow.
+    # All environments come first, so that a failed installation throws no timing away.
+    envs = args.envs or cache / "envs"
+    pythons = {s: environments.python_for(s, envs, args.pgl_python) for s in work if work[s]}
+    for side, python in pythons.items():
+        redone = {(side, row.name) for row in work[side]}
+        records = [record for record in records if (record["side"], record["row"]) not in redone]
+        records += run_side(side, python, work[side], job, args.data_dir)
 
     lines = [line for row in rows for line in report.compare(row, records)]
     figures = [report.evaluate(check, records) for check in checks]

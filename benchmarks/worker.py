@@ -31,6 +31,7 @@ def time_form(form: Form, problem: Problem, seconds: float) -> dict[str, Any]:
     results, first_call = time_once(case.results)
     prints = [fingerprint(array) for array in results]
     del results
+    gc.collect()  # Garbage from earlier rows must not be charged to this one.
     run = with_empty_cache(case.run) if problem.row.mode == "cold" else case.run
     timing = measure(run, seconds)
     return {
@@ -62,10 +63,11 @@ def resident(field: str) -> int:
 def weigh_form(form: Form, problem: Problem, warm_up: Problem) -> dict[str, Any]:
     """The resident bytes that one call adds at its peak, without and with building the graph."""
     form.build(warm_up).run()  # Libraries and compilers load here, outside the measurement.
-    assert len(problem.shuffled_edges)  # The caller's own copy is not the library's cost.
+    edge_lists = problem.shuffled_edges.nbytes + problem.src.nbytes + problem.dst.nbytes
     gc.collect()
-    before_graph = resident("VmRSS")
+    before_graph = resident("VmRSS") - edge_lists
     case = form.build(problem)
+    del problem.shuffled_edges, problem.src, problem.dst  # The library has its own copy now.
     before_call, earlier_peak = resident("VmRSS"), resident("VmHWM")
     Path("/proc/self/clear_refs").write_text("5")
     case.run()

@@ -1,5 +1,6 @@
 """The most memory that one call holds at once, its result included."""
 
+import os
 import tracemalloc
 from collections.abc import Callable
 from itertools import accumulate
@@ -27,6 +28,7 @@ def torch_peak(call: Callable[[], Any]) -> int:
     """Bytes in torch's own allocator, which tracemalloc does not see."""
     from torch.autograd.profiler import profile
 
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler logs each start and stop.
     with profile(profile_memory=True) as profiler:
         call()
     events = profiler.kineto_results.events()

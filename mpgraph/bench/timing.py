@@ -4,7 +4,6 @@
 mpgraph and stays valid Python 3.10.
 """
 
-import gc
 import statistics
 from collections.abc import Callable
 from time import perf_counter
@@ -31,7 +30,6 @@ def time_once(call: Callable[[], Any]) -> tuple[Any, float]:
 
 def measure(call: Callable[[], Any], seconds: float) -> Timing:
     """Warm `call` up once, then repeat it for about `seconds`, and at least 3 times (2 if slow)."""
-    gc.collect()  # Garbage from earlier work must not be charged to this call.
     warm_up = time_once(call)[1]
     fewest = 2 if warm_up > _SLOW_CALL else 3
     deadline = perf_counter() + seconds

@@ -16,7 +16,6 @@ SUM = {"reducers": "sum", "kinds": "gather", "passes": "forward", "baselines": [
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(machine, "_BANDWIDTH_BYTES", 2**16)
-    monkeypatch.setattr("gc.collect", lambda: 0)
 
 
 def run(graphs=None, **options):
