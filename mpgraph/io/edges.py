@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
+from os.path import basename, getsize
 
 import numpy as np
 import pyarrow as pa
@@ -44,6 +45,7 @@ USUAL_ENDS = [
 ]
 USUAL_WEIGHTS = ["weight", "weights", "edgeweight", "w"]
 ROW_NUMBERS = {"", "id", "edge", "edgeid", "index", "unnamed:0"}
+LARGE_FILE_BYTES = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -143,9 +145,9 @@ def read_edges(
         weight: the name of the weight column, or False for none. By default it is the column
             called "weight" or, with no header, a third column of numbers.
         header: whether the first row holds column names; worked out from the file by default.
-        progress: show a bar on standard error if reading takes a while.
+        progress: show a bar on standard error if the file is large.
     """
-    with reading_bar(path, steps=3, shown=progress) as bar:
+    with reading_bar([path], progress) as bar:
         edge_list = read_edge_list(path, source=source, target=target, weight=weight, header=header)
         bar.update()
         edges, ids = edge_list.endpoints()
@@ -155,10 +157,15 @@ def read_edges(
     return graph
 
 
-def reading_bar(files: str | PathLike, steps: int, shown: bool) -> tqdm:
-    """A bar over the steps of loading, which stays hidden for small files."""
-    style = "{desc}: step {n} of {total} |{bar}| {elapsed}"
-    return tqdm(None, f"reading {files}", steps, bar_format=style, delay=0.2, disable=not shown)
+def reading_bar(files: Sequence[str | PathLike], shown: bool) -> tqdm:
+    """A bar over the three steps of loading, which stays hidden for small files."""
+    large = sum(map(getsize, files)) > LARGE_FILE_BYTES
+    return tqdm(
+        desc=f"reading {' and '.join(map(basename, files))}",
+        total=3,
+        bar_format="{desc}: step {n} of {total} |{bar:20}| {elapsed}",
+        disable=not (shown and large),
+    )
 
 
 def read_edge_list(

@@ -14,6 +14,7 @@ NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?$"
 # Also what was meant as one: 1,234.5 or 12% or a date.
 NUMBER_LIKE = rf"{NUMBER}|^\PL*\pN\PL*$"
 NO_NUMBER = r"(?i)^(|na|n/a|nan|null|none|[-+]?inf(inity)?|[-?.]|#.*)$"
+WORTH_A_THREAD = 500_000
 
 
 def first_true(mask: pa.ChunkedArray | np.ndarray) -> int | None:
@@ -73,18 +74,29 @@ def composed(text: str) -> str:
 
 def factorize(cells: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
     """(codes, values) with cells[i] == values[codes[i]]; the values are distinct and sorted."""
-    codes, distinct = encode(cells)
-    canonical = distinct
-    if not pc.all(pc.string_is_ascii(distinct), min_count=0).as_py():
-        canonical = pa.array([composed(text) for text in distinct.to_pylist()])
+    codes, values = encode_in_halves(cells)
+    canonical = values
+    if not pc.all(pc.string_is_ascii(values), min_count=0).as_py():
+        canonical = pa.array([composed(text) for text in values.to_pylist()])
     ranks = pc.rank(canonical, tiebreaker="dense").to_numpy().astype(np.int32) - 1
     _, first_spelling = np.unique(ranks, return_index=True)
-    return ranks[codes], distinct.take(first_spelling).to_pylist()
+    return ranks[codes], values.take(first_spelling).to_pylist()
 
 
 def encode(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """(codes, values) with cells[i] == values[codes[i]], the values in order of appearance."""
     encoded = cells.dictionary_encode().combine_chunks()
     return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def encode_in_halves(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """`encode`, on two threads if the column is long. A value may then be listed twice."""
+    middle = len(cells) // 2
+    if middle < WORTH_A_THREAD:
+        return encode(cells)
+    with ThreadPoolExecutor(2) as pool:
+        (codes, values), (later_codes, later) = pool.map(encode, (cells[:middle], cells[middle:]))
+    return np.concatenate([codes, later_codes + len(values)]), pa.concat_arrays([values, later])
 
 
 def factorize_ids(cells: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
@@ -97,19 +109,23 @@ def factorize_ids(cells: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     if len(chunks) < cells.num_chunks:
         codes, values = factorize(cells)
         return codes, np.array(values, dtype=str)
-    numbers = pa.chunked_array(chunks, pa.int64())
+    return factorize_integers(pa.chunked_array(chunks, pa.int64()))
+
+
+def factorize_integers(numbers: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     least, most = pc.min_max(numbers).as_py().values()
-    if least >= 0 and most < len(numbers):  # Small ids index a table, which beats hashing.
-        present = np.zeros(most + 1, bool)
-        for chunk in chunks:
-            present[chunk.to_numpy()] = True
-        ranks = np.cumsum(present, dtype=np.int32) - 1
-        return np.concatenate([ranks[chunk.to_numpy()] for chunk in chunks]), np.flatnonzero(
-            present
-        )
-    codes, distinct = encode(numbers)
-    ids, ranks = np.unique(distinct.to_numpy(), return_inverse=True)
-    return ranks.astype(np.int32)[codes], ids
+    if least < 0 or most >= len(numbers):
+        codes, values = encode(numbers)
+        ids, ranks = np.unique(values.to_numpy(), return_inverse=True)
+        # Arrow's take, since NumPy would first widen the codes to 64 bits.
+        return pc.take(ranks.astype(np.int32), codes).to_numpy(), ids
+    # Small ids can index a table, which beats hashing.
+    chunks = [chunk.to_numpy() for chunk in numbers.chunks]
+    present = np.zeros(most + 1, bool)
+    for chunk in chunks:
+        present[chunk] = True
+    rank_of = np.cumsum(present, dtype=np.int32) - 1
+    return np.concatenate([rank_of[chunk] for chunk in chunks]), np.flatnonzero(present)
 
 
 def plain_integers(cells: pa.Array) -> pa.Array | None:

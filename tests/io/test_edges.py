@@ -98,6 +98,14 @@ def test_one_padded_id_far_down_makes_all_ids_text(read):
     assert graph.edges[[0, -1]].tolist() == [[1, 2], [0, 2]]
 
 
+def test_progress_shows_for_large_files_only(read, capsys):
+    read(CLEAN)
+    assert not capsys.readouterr().err
+    graph = read("987654321,123456789\n" * 600_000 + "123456789,5\n")
+    assert graph.edges[[0, -1]].tolist() == [[2, 1], [1, 0]]
+    assert "reading edges.csv: step 3 of 3" in capsys.readouterr().err
+
+
 def test_both_encodings_of_an_accent_are_one_node(read):
     assert read("source,target\nZo\u00eb,Bob\nBob,Zoe\u0308\n").edges.tolist() == [[1, 0], [0, 1]]
 
