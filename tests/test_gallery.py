@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mpgraph as mp
 from mpgraph import nn
+from mpgraph.runtime import current_backend
 
 RNG = np.random.default_rng(0)
 N = 9
@@ -54,8 +55,11 @@ def softmax(scores):
     return np.exp(scores) / into(np.exp(scores))[DST]
 
 
-def check(layer, inputs, expected):
-    assert_allclose(layer(*inputs), expected, atol=1e-6)
+def check(layer, inputs, expected, fused=True):
+    with mp.explain() as plan:
+        assert_allclose(layer(*inputs), expected, atol=1e-6)
+    if fused and current_backend() == "numba":
+        assert not plan.materialized
     assert mp.gradcheck(layer, *inputs)
 
 
@@ -93,14 +97,14 @@ def test_continuous_filter():
     distance = np.sqrt(((position[SRC] - position[DST]) ** 2).sum(1, keepdims=True))
     hidden = np.log(0.5 * np.exp(first(np.exp(-10 * (distance - centres) ** 2))) + 0.5)
     layer = functools.partial(gallery("continuous_filter"), GRAPH, centres=centres, network=network)
-    check(layer, (X, position), into(X[SRC] * second(hidden)))
+    check(layer, (X, position), into(X[SRC] * second(hidden)), fused=False)
 
 
 def test_edge_mlp():
     layers, (first, second) = linears((12, 6), (6, 3))
     mlp = nn.Sequential(layers[0], mp.relu, layers[1])
     expected = into(second(first(np.hstack([X[DST], X[SRC], E])).clip(0)), np.mean)
-    check(lambda x, e: gallery("edge_mlp")(GRAPH, x, e, mlp), (X, E), expected)
+    check(lambda x, e: gallery("edge_mlp")(GRAPH, x, e, mlp), (X, E), expected, fused=False)
 
 
 def test_dot_attention():

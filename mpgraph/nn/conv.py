@@ -262,6 +262,8 @@ class RGCNConv(Module):
 
     def forward(self, graph: HeterGraph, feat: Any) -> Tensor:
         """(N, in_dim) to (N, out_dim)."""
+        if not isinstance(graph, HeterGraph):
+            raise TypeError(f"RGCNConv needs a HeterGraph, not a {type(graph).__name__}.")
         x, weights = as_tensor(feat), as_tensor(self.weight)
         if self.w_comp is not None:
             mixed = self.w_comp @ weights.reshape(len(weights), -1)

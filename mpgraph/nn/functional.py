@@ -22,7 +22,9 @@ __all__ = [
 ]
 
 
-def degree_norm(graph: Graph, mode: str = "indegree", dtype: DTypeLike = np.float32) -> Tensor:
+def degree_norm(
+    graph: Graph | BiGraph, mode: str = "indegree", dtype: DTypeLike = np.float32
+) -> Tensor:
     """max(degree, 1) ** -0.5 as an (N, 1) column. `mode` is "indegree" or "outdegree"."""
     if mode not in ("indegree", "outdegree"):
         raise ValueError(f"mode is 'indegree' or 'outdegree', not {mode!r}.")
@@ -63,14 +65,14 @@ def membership(graph: Graph) -> BiGraph:
 
 
 def node_rows(graph: Graph, feature: Any) -> Tensor:
-    """`feature` as a Tensor, which must have a row for each node."""
+    """`feature` as a Tensor of floats, which must have a row for each node."""
     feature = as_tensor(feature)
     if feature.shape[:1] != (require_graph(graph).num_nodes,):
         raise ValueError(
             f"The features have shape {feature.shape}, but the graph has {graph.num_nodes} nodes; "
             "give one row for each."
         )
-    return feature
+    return feature if feature.dtype.kind == "f" else feature.astype(np.float32)
 
 
 def float_dtype(feature: Tensor) -> type:
