@@ -35,6 +35,7 @@ from mpgraph.fusion import explain
 from mpgraph.graph import BiGraph, Graph, HeterGraph, Message
 from mpgraph.graph.message import sequence_pool, sequence_softmax
 from mpgraph.runtime import backend, get_num_threads, set_num_threads
+from mpgraph.teaching import walkthrough
 
 __version__ = "0.1.0"
 

@@ -8,7 +8,7 @@ import numpy as np
 from mpgraph.autograd import Tensor
 from mpgraph.runtime import empty, is_small, kernel
 
-CHUNK = 1 << 15
+CHUNK = 1 << 13
 
 
 class Optimizer:
@@ -114,6 +114,7 @@ class Adam(Optimizer):
     """Adam (Kingma and Ba 2015). `weight_decay * parameter` is added to the gradient."""
 
     _decoupled = False
+    _largest = 0
 
     def __init__(
         self,
@@ -141,7 +142,9 @@ class Adam(Optimizer):
             [beta1, 1 - beta1, beta2, 1 - beta2, decay, shrink, rate, eps, 1e-30], grad.dtype
         )
         weight = np.asarray(parameter.data, order="C")
-        if is_small(grad.size) or grad.dtype.itemsize not in (4, 8):
+        # Once one parameter has paid for the kernel, it is the quicker way for small ones too.
+        self._largest = max(self._largest, grad.size)
+        if is_small(self._largest) or grad.dtype.itemsize not in (4, 8):
             out, mean, square = map(np.asarray, _adam(weight, grad, mean, square, settings))
         else:
             out = empty(grad.shape, grad.dtype)

@@ -10,8 +10,9 @@ from mpgraph.autograd.tensor import Tensor, as_scalar, as_tensor
 
 def _call(function: Callable[..., Any], *args: Any) -> Tensor:
     """Make sure that one operand is a Tensor, so that the result is one too."""
-    if any(isinstance(arg, Tensor) for arg in args):
-        return function(*args)
+    for arg in args:
+        if isinstance(arg, Tensor):
+            return function(*args)
     first = next((i for i, arg in enumerate(args) if as_scalar(arg) is None), 0)
     return function(*args[:first], as_tensor(args[first], keep=False), *args[first + 1 :])
 
@@ -113,6 +114,5 @@ def dropout(x: Any, p: float = 0.5, training: bool = True) -> Tensor:
         return as_tensor(x)
     x = as_tensor(x, keep=False)
     x = x if x.dtype.kind == "f" else x.astype("float32")
-    key_a, key_b = divmod(next_seed(), 2**32)
     threshold = min(int(p * 2**32), 2**32 - 1)
-    return ops.dropout(x, key_a, key_b, threshold, 1 / (1 - p) if p < 1 else 0.0)
+    return ops.dropout(x, next_seed() >> 32, threshold, 1 / (1 - p) if p < 1 else 0.0)

@@ -85,7 +85,7 @@ def operand_dtypes(op: Op, kinds: tuple[Any, ...]) -> tuple[np.dtype, ...]:
     Scalars and integers take the float operand's dtype; the rest is NumPy's promotion.
     """
     if op is dropout:
-        return kinds[0], *[np.dtype(np.uint32)] * 3, kinds[0]
+        return kinds[0], *[np.dtype(np.uint32)] * 2, kinds[0]
     if op is where:
         return np.dtype(bool), *operand_dtypes(add, kinds[1:])
     floats = [kind for kind in kinds if isinstance(kind, np.dtype) and kind.kind in "fc"]
@@ -243,19 +243,19 @@ def _count_up(x: np.ndarray) -> np.ndarray:
     return np.arange(x.size).astype(np.uint32).reshape(x.shape)
 
 
-def dropout_mask(x: Any, key_a: Any, key_b: Any, threshold: Any, scale: Any) -> Any:
+def dropout_mask(x: Any, key: Any, threshold: Any, scale: Any) -> Any:
     """A hash of each element's place, so that every pass and backend draws the same mask."""
-    return np.where(random_bits(positions(x), key_a, key_b) >= threshold, scale, 0)
+    return np.where(random_bits(positions(x), key) >= threshold, scale, 0)
 
 
 # On an array these two are the same. On an edge value, `lanes` starts again at each edge.
 positions = Op("positions", _count_up, kind=Kind.OTHER)
 lanes = Op("lanes", _count_up, kind=Kind.OTHER)
-random_bits = Op("random_bits", hashing.random_bits, [None] * 3, "random_bits({}, {}, {})", cost=12)
+random_bits = Op("random_bits", hashing.random_bits, [None, None], "random_bits({}, {})", cost=12)
 dropout = Op(
     "dropout",
-    lambda x, *draw: x * dropout_mask(x, *draw),
-    [lambda g, out, x, *draw: g * dropout_mask(g, *draw), None, None, None, None],
+    lambda x, key, threshold, scale: x * dropout_mask(x, key, threshold, scale),
+    [lambda g, out, x, *draw: g * dropout_mask(g, *draw), None, None, None],
     cost=16,
 )
 
@@ -264,10 +264,10 @@ dropout = Op(
 
 
 def _sum(x: np.ndarray, axis: Axes) -> np.ndarray:
-    if x.dtype != np.float32:
-        return x.sum(axis, keepdims=True)
     # NumPy adds along most axes one term at a time, which in float32 drifts by percents.
-    return x.sum(axis, np.float64, keepdims=True).astype(np.float32)
+    if x.dtype == np.float32 and math.prod([x.shape[i] for i in axis]) > 256:
+        return np.add.reduce(x, axis, np.float64, keepdims=True).astype(np.float32)
+    return np.add.reduce(x, axis, keepdims=True)
 
 
 def _extreme_grad(g: Any, out: Any, x: Any, axis: Axes) -> Any:

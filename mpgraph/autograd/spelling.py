@@ -3,6 +3,7 @@
 Tensors, edge values and the engine's expressions all get their array manners from `ArrayLike`.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from numpy.typing import DTypeLike
 from mpgraph.autograd import ops
 
 Axis = int | Sequence[int] | None
+_LISTS = list | tuple | np.ndarray
 
 
 def _operators(op: ops.Op) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
@@ -23,8 +25,20 @@ def _operators(op: ops.Op) -> tuple[Callable[[Any, Any], Any], Callable[[Any, An
 
 def _sizes(sizes: tuple[Any, ...]) -> tuple[int, ...]:
     """Sizes or axes, given one by one or as a list."""
-    listed = len(sizes) == 1 and isinstance(sizes[0], list | tuple | np.ndarray)
+    listed = len(sizes) == 1 and isinstance(sizes[0], _LISTS)
     return tuple(map(operator.index, sizes[0] if listed else sizes))
+
+
+@functools.lru_cache(maxsize=1024)
+def _new_shape(old: tuple[int, ...], asked: tuple[int, ...]) -> tuple[int, ...]:
+    # With no rows, the size alone cannot tell what -1 stands for.
+    skip, new = int(old[:1] == asked[:1] == (0,)), asked
+    known = -math.prod(asked[skip:])
+    if asked.count(-1) == 1 and known > 0:
+        new = tuple(math.prod(old[skip:]) // known if n == -1 else n for n in asked)
+    if math.prod(new) != math.prod(old) or min(new, default=0) < 0:
+        raise ValueError(f"Cannot reshape a value of shape {old} into {asked}.")
+    return new
 
 
 class ArrayLike(ops.Operand):
@@ -39,8 +53,8 @@ class ArrayLike(ops.Operand):
     __and__, __rand__ = _operators(ops.bitwise_and)
     __or__, __ror__ = _operators(ops.bitwise_or)
     __xor__, __rxor__ = _operators(ops.bitwise_xor)
-    __lt__, __gt__ = _operators(ops.less)
-    __le__, __ge__ = _operators(ops.less_equal)
+    __lt__, __le__ = _operators(ops.less)[0], _operators(ops.less_equal)[0]
+    __gt__, __ge__ = _operators(ops.greater)[0], _operators(ops.greater_equal)[0]
     __rpow__ = _operators(ops.power)[1]
     __hash__ = object.__hash__
 
@@ -97,22 +111,15 @@ class ArrayLike(ops.Operand):
 
     def reshape(self, *shape: Any) -> Self:
         """Takes a list or separate sizes, one of which may be -1."""
-        old, new = self.shape, _sizes(shape)
-        # With no rows, the size alone cannot tell what -1 stands for.
-        skip = int(old[:1] == new[:1] == (0,) and -1 in new)
-        known = -math.prod(new[skip:])
-        if new.count(-1) == 1 and known > 0:
-            new = tuple(math.prod(old[skip:]) // known if n == -1 else n for n in new)
-        if math.prod(new) != self.size or min(new, default=0) < 0:
-            raise ValueError(f"Cannot reshape a value of shape {old} into {_sizes(shape)}.")
-        return self if new == old else ops.reshape(self, shape=new)
+        new = _new_shape(self.shape, _sizes(shape))
+        return self if new == self.shape else ops.reshape(self, shape=new)
 
     def flatten(self) -> Self:
         return self.reshape(-1)
 
     def squeeze(self, axis: Axis = None) -> Self:
         ones = [i for i, n in enumerate(self.shape) if n == 1]
-        axes = ones if axis is None else normalize_axis_tuple(axis, self.ndim)
+        axes = ones if axis is None else self._axes(axis)
         return self.reshape([n for i, n in enumerate(self.shape) if i not in axes])
 
     def unsqueeze(self, axis: int) -> Self:
@@ -132,12 +139,19 @@ class ArrayLike(ops.Operand):
         return self.transpose(order)
 
     def _axes(self, axis: Axis) -> tuple[int, ...]:
-        return tuple(range(self.ndim)) if axis is None else normalize_axis_tuple(axis, self.ndim)
+        ndim = len(self.shape)
+        if isinstance(axis, int):
+            return (normalize_axis_index(axis, ndim),)
+        return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
     def _fold(self, op: ops.Op, axis: Axis, keepdims: bool) -> Self:
         axes = self._axes(axis)
         folded = op(self, axis=axes)
-        return folded if keepdims else folded.squeeze(axes)
+        if keepdims:
+            return folded
+        return ops.reshape(
+            folded, shape=tuple([n for i, n in enumerate(self.shape) if i not in axes])
+        )
 
     def sum(self, axis: Axis = None, keepdims: bool = False) -> Self:
         summand = self.astype(np.int64) if self.dtype.kind in "bi" else self

@@ -1,5 +1,7 @@
 """Tensor: an array that is never written, and remembers how it was computed."""
 
+import functools
+import math
 import mmap
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +25,8 @@ class Hooks:
 
 
 ACCELERATED_SIZE = 1 << 14
+MOVE = ops.Kind.MOVE
+_NUMBERS, _NUMPY_VALUES = int | float, np.generic | np.ndarray
 
 
 class Tensor(ArrayLike):
@@ -43,7 +47,7 @@ class Tensor(ArrayLike):
         self.requires_grad = requires_grad
 
     def _hold(self, array: np.ndarray, node: Node | None) -> None:
-        array.setflags(write=False)
+        array.setflags(False)
         self._array, self.shape, self.dtype = array, array.shape, array.dtype
         self.node, self.requires_grad = node, node is not None
         self.grad: np.ndarray | None = None
@@ -115,12 +119,13 @@ class Tensor(ArrayLike):
         backpropagate(self.tape_entry(), Tensor.borrow(seed).data)
 
     def apply(self, op: ops.Op, args: Sequence[Any], attrs: dict[str, Any]) -> "Tensor":
-        tracked = grad_enabled() and any(getattr(arg, "requires_grad", False) for arg in args)
-        operands = promoted(op, args, keep=tracked or op.kind is ops.Kind.MOVE)
+        operands = promoted(op, args, keep=False)
+        is_large = False
         for operand in operands:
             if operand.rank:
-                return operand.apply(op, operands, attrs)
-        if Hooks.accelerate and max(x.data.size for x in operands) >= ACCELERATED_SIZE:
+                return operand.apply(op, args, attrs)
+            is_large |= operand._array.size >= ACCELERATED_SIZE
+        if is_large and op.kind is not MOVE and Hooks.accelerate:
             accelerated = Hooks.accelerate(op, operands, attrs)
             if accelerated is not None:
                 return accelerated
@@ -250,24 +255,42 @@ def result(array: Any, parents: Sequence[Any] = (), backward: Any = None) -> Ten
 
 def as_scalar(x: Any) -> Any:
     """A Python number for anything that counts as a scalar, else None."""
-    if isinstance(x, np.generic) or (isinstance(x, np.ndarray) and not x.ndim):
+    if isinstance(x, _NUMPY_VALUES) and not x.ndim:
         x = x.item()
-    return x if isinstance(x, int | float) else None
+    return x if isinstance(x, _NUMBERS) else None
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _scalar(number: float, dtype: np.dtype, negative: bool) -> Tensor:
+    """`negative` tells -0.0 from 0.0, which are equal as keys."""
+    with np.errstate(over="ignore"):
+        return result(np.array(number, dtype))
 
 
 def promoted(op: ops.Op, args: Sequence[Any], keep: bool = True) -> list[Tensor]:
-    """The operands as Tensors of the dtypes that the operation computes in."""
+    """The operands as Tensors of the dtypes that the operation computes in.
+
+    With `keep=False`, a caller's array is copied only if the tape or the result will refer to it.
+    """
     values, kinds = [], []
     for arg in args:
-        number = None if isinstance(arg, Tensor) else as_scalar(arg)
-        value = as_tensor(arg, keep) if number is None else number
-        values.append(value)
-        kinds.append(value.dtype if number is None else type(number))
-    dtypes = ops.operand_dtypes(op, tuple(kinds))
-    return [
-        x.astype(dtype) if isinstance(x, Tensor) else result(np.array(x, dtype))
-        for x, dtype in zip(values, dtypes)
-    ]
+        if isinstance(arg, Tensor):
+            kind = arg.dtype
+        elif (number := as_scalar(arg)) is not None:
+            arg, kind = number, type(number)
+        else:
+            tracked = grad_enabled() and any(getattr(x, "requires_grad", False) for x in args)
+            arg = as_tensor(arg, keep or tracked or op.kind is MOVE)
+            kind = arg.dtype
+        values.append(arg)
+        kinds.append(kind)
+    for i, dtype in enumerate(ops.operand_dtypes(op, tuple(kinds))):
+        x = values[i]
+        if not isinstance(x, Tensor):
+            values[i] = _scalar(x, dtype, x == 0 and math.copysign(1, x) < 0)
+        elif x.dtype is not dtype:
+            values[i] = x.astype(dtype)
+    return values
 
 
 class Outline(NamedTuple):
@@ -277,14 +300,22 @@ class Outline(NamedTuple):
 
 
 @np.errstate(all="ignore")  # Kernels cannot warn either.
+def _quietly(function: Callable[..., Any], arrays: list[Any], attrs: dict[str, Any]) -> Any:
+    return function(*arrays, **attrs)
+
+
 def run_on_numpy(op: ops.Op, operands: list[Tensor], attrs: dict[str, Any]) -> Tensor:
-    arrays: list[Any] = [x.data for x in operands]
-    out = np.asarray(op.forward(*arrays, **attrs))
-    parents = [x.tape_entry() for x in operands] if grad_enabled() and op is not ops.detach else []
-    if out.dtype.kind != "f" or all(parent is None for parent in parents):
+    arrays: list[Any] = []
+    tracked, moves = False, op.kind is MOVE
+    for x in operands:
+        arrays.append(x._array)
+        tracked |= x.requires_grad
+    out = np.asarray(op.forward(*arrays, **attrs) if moves else _quietly(op.forward, arrays, attrs))
+    if not (tracked and grad_enabled() and out.dtype.kind == "f") or op is ops.detach:
         return result(out)
-    kept = None if op.kind in (ops.Kind.MOVE, ops.Kind.OTHER) else out
-    if op.kind is ops.Kind.MOVE:
+    parents = [x.tape_entry() for x in operands]
+    kept = None if moves or op is ops.matmul else out
+    if moves:
         arrays = [Outline(array.shape) for array in arrays]
 
     def backward(g: np.ndarray) -> list[Any]:

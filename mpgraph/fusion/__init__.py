@@ -10,7 +10,7 @@ report      `mp.explain`
 """
 
 from mpgraph.autograd.tensor import Hooks
-from mpgraph.fusion.dense import accelerate
+from mpgraph.fusion.dense import accelerate, by_rows
 from mpgraph.fusion.expr import Place
 from mpgraph.fusion.report import explain
 from mpgraph.fusion.values import EdgeValue
@@ -18,4 +18,4 @@ from mpgraph.fusion.walk import Domain, walk_of
 
 Hooks.accelerate = accelerate
 
-__all__ = ["Domain", "EdgeValue", "Place", "explain", "walk_of"]
+__all__ = ["Domain", "EdgeValue", "Place", "by_rows", "explain", "walk_of"]

@@ -1,6 +1,7 @@
 """Expressions: what is computed for one edge. Shapes and axes here leave out the edge axis."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
@@ -47,6 +48,7 @@ VIEW = Op(
     cost=0,
 )
 UNVIEW = Op("unview", NotImplementedError, kind=Kind.MOVE, cost=0)  # Zeros around the view.
+_PER_EDGE = frozenset([EDGE_SOFTMAX, EDGE_ID, ops.dropout])  # Whatever their operands are.
 
 
 class Expr(ArrayLike):
@@ -82,7 +84,7 @@ class Expr(ArrayLike):
             cost += arg.cost
             nodes += arg.nodes
             tracked |= arg.tracked
-        self.place: int = place | Place.EDGE if op is EDGE_SOFTMAX or op is EDGE_ID else place
+        self.place: int = place | Place.EDGE if op in _PER_EDGE else place
         self.cost: int = 0 if op.kind is Kind.FOLD else cost
         self.nodes: int = nodes
         self.tracked: bool = tracked and dtype.kind == "f" and op is not ops.detach
@@ -126,8 +128,6 @@ def build(op: Op, args: Sequence[Expr], attrs: dict[str, Any]) -> Expr:
     """`op` on operands that already have the right dtypes."""
     first = args[0]
     shape, dtype = first.shape, args[-1].dtype
-    if op is ops.dropout:
-        return first * ops.dropout_mask(*args).labelled("dropout")
     if op.kind is Kind.ELEMENTWISE:
         shape = broadcast_shapes(*[arg.shape for arg in args])
         dtype = np.dtype(bool) if op.test else attrs.get("dtype", dtype)
@@ -167,6 +167,13 @@ def _view(op: Op, x: Expr, attrs: dict[str, Any]) -> Expr:
         picked.shape,
         x.dtype,
     )
+
+
+def composed(expr: Expr) -> Expr:
+    """A composite, as the operations of its `forward`. Its scalars take their parameters' names."""
+    for arg, name in zip(expr.args[1:], inspect.getfullargspec(expr.op.forward).args[1:]):
+        arg.labelled(name)
+    return expr.op.forward(*expr.args, **expr.attrs)
 
 
 def in_order(roots: Iterable[Expr]) -> list[Expr]:

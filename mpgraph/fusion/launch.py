@@ -1,15 +1,14 @@
 """Running a step's kernel: allocate its outputs, share out the chunks, merge the long rows."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from mpgraph.fusion import printer
 from mpgraph.fusion.layout import Home
 from mpgraph.fusion.output import Output, Slots
+from mpgraph.fusion.printer import COMMON_ARGUMENTS, KernelPrinter
 from mpgraph.fusion.reference import first_winners, reduce_runs
-from mpgraph.fusion.schedule import Schedule
+from mpgraph.fusion.schedule import Schedule, is_indexed
 from mpgraph.fusion.walk import Domain, Rows, Walk
 from mpgraph.runtime import (
     MachineCode,
@@ -17,11 +16,10 @@ from mpgraph.runtime import (
     compile_source,
     empty,
     get_num_threads,
-    native_lanes,
     run,
 )
 
-CHUNK_WORK = 1 << 16  # Vector instructions, roughly: some 10 us, which repays calling a helper.
+CHUNK_WORK = 1 << 13  # Vector instructions, roughly: a few microseconds.
 
 
 class Kernel:
@@ -31,17 +29,21 @@ class Kernel:
         buffers = self.schedule.buffers
         self.scratch = [buffer for buffer in buffers if buffer.home is Home.SCRATCH]
         self.slots = [buffer.slot for buffer in buffers if buffer.home is not Home.SCRATCH]
+        self.indexed = [b.slot for b in buffers if is_indexed(b, ordered)]
+        self.totals = [output for output in outputs if output.how == "total"]
         self.work_per_edge = sum(stage.work_per_edge for stage in self.schedule.stages)
+        self._code: dict[bool, MachineCode] = {}
 
-    def source(self, labels: Sequence[str] = ()) -> str:
-        """What is compiled has numbered inputs, so that no text of the user's ever becomes code."""
-        return printer.print_kernel(self.name, self.schedule, labels)
+    def source(self, labels: Sequence[str] = (), careful: bool = False) -> str:
+        return KernelPrinter(self.schedule, labels, careful).source(self.name)
 
-    @functools.cached_property
-    def compiled(self) -> MachineCode:
-        buffers = sorted(self.schedule.buffers, key=lambda buffer: buffer.home is Home.SCRATCH)
-        kinds = [*printer.WALK_ARRAYS.values(), *(buffer.dtype.name for buffer in buffers), "int"]
-        return compile_source(self.source(), self.name, tuple(kinds))
+    def _address(self, careful: bool) -> int:
+        if careful not in self._code:
+            kinds = [*COMMON_ARGUMENTS.values(), *(b.dtype.name for b in self.schedule.buffers)]
+            kinds += ["bool"] * self.schedule.has_extremes
+            # Without the labels, so that no text of the user's ever becomes code.
+            self._code[careful] = compile_source(self.source((), careful), self.name, tuple(kinds))
+        return self._code[careful].address
 
     def launch(self, domain: Domain, walk: Walk, slots: Slots) -> None:
         bounds = walk.chunks(walk.num_edges * self.work_per_edge // CHUNK_WORK)
@@ -49,41 +51,44 @@ class Kernel:
         workers = min(chunks, get_num_threads())
         for output in self.outputs:
             self._allocate(output, domain, walk, chunks, slots)
-        # A walk that lacks one of the last two arrays has kernels that do not read it.
-        others = bounds if walk.others is None else walk.others
-        edge_ids = bounds if walk.edge_ids is None else walk.edge_ids
-        arguments = [bounds, walk.indptr, walk.nodes, walk.targets, others, edge_ids]
-        arguments += [slots[slot] for slot in self.slots]
-        room = walk.longest + 2 * native_lanes()  # The last vector of a row reaches past its end.
+        arrays = [bounds, *walk.arrays, *map(slots.__getitem__, self.slots)]
+        room = walk.longest + 32  # The last vector of a row reaches past its end.
         for buffer in self.scratch:
-            arguments.append(empty(workers * room * buffer.width, buffer.dtype))
-        run(self.compiled.address, (*map(id, arguments), room), chunks, workers)
+            arrays.append(empty(workers * room * buffer.width, buffer.dtype))
+        footprint = 0
+        for slot in self.indexed:
+            footprint += slots[slot].nbytes
+        if self.schedule.has_extremes:
+            arrays.append(np.zeros(1, bool))
+        words = (room, footprint, *map(id, arrays))
+        run(self._address(False), words, chunks, workers)
+        if self.schedule.has_extremes and arrays[-1][0]:  # It met a NaN.
+            run(self._address(True), words, chunks, workers)
         if walk.spare_rows:
             self._merge_pieces(walk, slots)
-        for output in self.outputs:
-            if output.how == "total":
-                slots[output.slot] = np.asarray(
-                    slots[output.slot].sum(0, float), output.value.dtype
-                )
+        for output in self.totals:
+            total = np.add.reduce(slots[output.slot], 0, float)
+            slots[output.slot] = np.asarray(total, output.value.dtype)
 
     @staticmethod
     def _allocate(output: Output, domain: Domain, walk: Walk, chunks: int, slots: Slots) -> None:
-        if output.how == "total":
-            slots[output.slot] = np.zeros((chunks, *output.shape), output.value.dtype)
+        slot, how, value, shape, _, _, winner = output
+        if how == "total":
+            slots[slot] = np.zeros((chunks, *shape), value.dtype)
             return
-        if output.how == "edges":
-            count, skipped = domain.num_edges, domain.skipped if isinstance(domain, Rows) else ()
+        if how == "edges":
+            count, skipped = domain.num_edges, domain.skipped if type(domain) is Rows else ()
         else:
             count, skipped = walk.num_rows + walk.spare_rows, walk.skipped
-        shape, fill = (count, *output.shape), slots.fill_of(output)
-        if len(skipped) > count // 4 and not fill:
-            slots[output.slot] = bulk.zeros(shape, output.value.dtype)
+        if not len(skipped):
+            slots[slot] = empty((count, *shape), value.dtype)
+        elif len(skipped) > count // 4 and not slots.fill_of(output):
+            slots[slot] = bulk.zeros((count, *shape), value.dtype)
         else:
-            slots[output.slot] = array = empty(shape, output.value.dtype)
-            if len(skipped):
-                array[skipped] = fill
-        if output.winner:
-            slots[output.winner] = empty(shape, np.uint32)
+            slots[slot] = empty((count, *shape), value.dtype)
+            slots[slot][skipped] = slots.fill_of(output)
+        if winner:
+            slots[winner] = empty((count, *shape), np.uint32)
 
     @np.errstate(all="ignore")
     def _merge_pieces(self, walk: Walk, slots: Slots) -> None:

@@ -32,6 +32,7 @@ class Buffer:
     home: Home
     width: int
     dtype: np.dtype
+    hint: str = ""  # A name for an input that the user has not named.
 
 
 class View(NamedTuple):

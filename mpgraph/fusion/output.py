@@ -24,7 +24,9 @@ class Output(NamedTuple):
     shape: Shape
     factors: Sequence[Expr] = ()  # Applied to each row's sum.
     divisors: Sequence[Expr] = ()
-    winner: str | None = None  # The slot for the id of the first edge that has the max or min.
+    # For a max or min, a slot for the first edge that has it: "winning_edge" gets that edge's id,
+    # and "winning_node" the node at its other end.
+    winner: str | None = None
 
     @property
     def parts(self) -> list[Expr]:

@@ -24,6 +24,7 @@ from mpgraph.fusion.expr import (
     Expr,
     Place,
     Signature,
+    composed,
     join,
     leaf,
     merge_equal,
@@ -33,7 +34,8 @@ from mpgraph.fusion.expr import (
 from mpgraph.fusion.gradients import input_gradients
 from mpgraph.fusion.output import Output, Slots
 from mpgraph.fusion.step import Step
-from mpgraph.fusion.walk import Domain
+from mpgraph.fusion.walk import Domain, Rows
+from mpgraph.fusion.winners import WinnersStep
 from mpgraph.runtime import bulk
 
 UINT32 = np.dtype(np.uint32)
@@ -44,6 +46,15 @@ def _unshaped(expr: Expr) -> Expr:
     return expr.args[0] if expr.op is ops.reshape else expr
 
 
+def _dropout_as_product(expr: Expr) -> Expr:
+    """x * mask, so that a softmax behind a dropout is still a factor of the message."""
+    if expr.op is not ops.dropout:
+        return expr
+    product = composed(expr)
+    product.args[1].labelled("mask")
+    return product
+
+
 class Plan:
     """`how` is a reducer over the rows at `end` ("sum", "mean", "max", "min"), "edges" for one
     row per edge, or "total" for the sum over all edges."""
@@ -51,10 +62,10 @@ class Plan:
     def __init__(self, root: Expr, how: str, end: str) -> None:
         self.how, self.end, self.shape = how, end, root.shape
         self.forward: list[Step] = []
-        self.backward: list[Step] = []
+        self.backward: list[Step | WinnersStep] = []
         self.gradient_slots: dict[int, Hashable] = {}
         self._summed_weight: Expr | None = None
-        root = _unshaped(merge_equal([root])[0])
+        root = _unshaped(merge_equal(transform([root], _dropout_as_product))[0])
         self._root = self._plan_forward(root)
         if root.tracked:
             self._plan_backward()
@@ -80,11 +91,16 @@ class Plan:
         elif self.how == "sum":
             outputs = [self._sum("out", root, self.end)]
         else:
-            winner = "winner" if root.tracked and self.how in ("max", "min") else None
+            winner = None
+            if root.tracked and self.how in ("max", "min"):
+                winner = "winning_node" if self._is_gathered_input(root) else "winning_edge"
             outputs = [Output("out", self.how, root, root.shape, winner=winner)]
         name = "each_row" if self.how == "edges" else f"reduce_{self.how}"
         self.forward.append(Step(name, self.end, outputs))
         return root
+
+    def _is_gathered_input(self, root: Expr) -> bool:
+        return root.op is INPUT and END_OF.get(root.place, self.end) != self.end
 
     def _at_row(self, slot: Hashable, shape: tuple[int, ...], like: Expr) -> Expr:
         return leaf(slot, PLACE_OF[self.end], shape, like.dtype)
@@ -102,10 +118,10 @@ class Plan:
             leaf(f"{name}{number}", PLACE_OF[end], score.shape, score.dtype)
             for name in ("top", "total")
         )
-        kept = KEEP(score).labelled("score") if score.args else score
+        kept = KEEP(score.labelled("score")).labelled("score") if score.args else score
         unscaled = np.exp(kept - top).labelled("weight")
         outputs = [
-            Output(top.attrs["slot"], "top", kept, score.shape),
+            Output(top.attrs["slot"], "top", score, score.shape),
             Output(total.attrs["slot"], "sum", unscaled, score.shape),
         ]
         return outputs, unscaled, WEIGHT(score.labelled("score"), top, total, end=end)
@@ -149,7 +165,11 @@ class Plan:
         if self.how == "mean":
             seed = seed * self._at_row(("inverse_degree", self.end, root.dtype), (), root)
         elif self.how in ("max", "min"):
-            winner = leaf("winner", place, root.shape, UINT32)
+            if self._is_gathered_input(root):
+                self.gradient_slots[0] = ("grad", 0)
+                self.backward.append(WinnersStep(("grad", 0), self.end, root.size))
+                return
+            winner = leaf("winning_edge", place, root.shape, UINT32)
             seed = np.where(winner == Expr(EDGE_ID, (), {}, (), UINT32), seed, 0)
         gradients = input_gradients(root, seed, self._row_mean)
 
@@ -212,6 +232,13 @@ class Plan:
             slots.update(saved, grad=bulk.contiguous(np.asarray(g, dtype)))
             for step in self.backward:
                 step.run(domain, slots)
+            if (
+                type(domain) is Rows
+                and len(domain.skipped)
+                and "grad" in self.gradient_slots.values()
+            ):
+                slots["grad"] = bulk.copy(slots["grad"])  # Handed on as it is, but for these rows.
+                slots["grad"][domain.skipped] = 0
             return [slot and slots[slot].reshape(shape) for slot, shape in wanted]
 
         return result(out, [tensor.tape_entry() for tensor in inputs], backward)

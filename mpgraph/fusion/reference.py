@@ -42,7 +42,7 @@ def run(outputs: Sequence[Output], domain: Domain, walk: Walk, end: str, slots: 
         slots[output.slot] = np.full((walk.num_rows, *shape), slots.fill_of(output), dtype)
         slots[output.slot][walk.receivers] = reduced
         if output.winner:
-            ids = _aligned(edge_ids, len(shape))
+            ids = _aligned(walk.others if output.winner == "winning_node" else edge_ids, len(shape))
             slots[output.winner] = np.zeros((walk.num_rows, *shape), np.uint32)
             slots[output.winner][walk.receivers] = first_winners(
                 values, reduced, ids, walk.starts, degree
@@ -61,9 +61,12 @@ def reduce_runs(how: str, values: np.ndarray, starts: np.ndarray) -> np.ndarray:
 def first_winners(
     values: np.ndarray, best: np.ndarray, ids: np.ndarray, starts: np.ndarray, counts: np.ndarray
 ) -> np.ndarray:
-    """In each run, the lowest id whose value is the best one, or is NaN."""
+    """In each run, the id of the first value that is the best one, or is NaN."""
     wins = (values == best.repeat(counts, axis=0)) | (values != values)
-    return np.minimum.reduceat(np.where(wins, ids, 2**31 - 1), starts)
+    places = _aligned(np.arange(len(values)), values.ndim - 1)
+    return np.take_along_axis(
+        ids, np.minimum.reduceat(np.where(wins, places, len(values)), starts), 0
+    )
 
 
 def _aligned(array: np.ndarray, ndim: int) -> np.ndarray:

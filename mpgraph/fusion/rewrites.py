@@ -9,10 +9,22 @@ import numpy as np
 from mpgraph.autograd import Tensor, grad_mode, ops
 from mpgraph.autograd.tensor import result
 from mpgraph.fusion import report
-from mpgraph.fusion.expr import END_OF, INPUT, Expr, Place, Shape, in_order, leaf, transform
+from mpgraph.fusion.expr import (
+    END_OF,
+    INPUT,
+    PLACE_OF,
+    Expr,
+    Place,
+    Shape,
+    in_order,
+    leaf,
+    transform,
+)
 from mpgraph.fusion.plan import evaluate
 from mpgraph.fusion.schedule import COSTLY
 from mpgraph.fusion.walk import Domain, rows_with_edges, walk_of
+
+_RISING = (ops.add, ops.cast, ops.relu, ops.sigmoid, ops.tanh, ops.exp, ops.softplus)
 
 
 def bind(
@@ -216,7 +228,36 @@ def reduce(expr: Expr, domain: Domain, how: str, end: str, fill: float = 0) -> T
         and (commuted := _product_after_sum(expr, domain, how, end)) is not None
     ):
         return commuted
+    if how in ("max", "min") and not fill and _rises_with(expr, end) is not None:
+        return _on_nodes(_extreme_inside(expr, domain, how, end), domain)
     return evaluate(hoist(expr, domain), domain, how, end, fill=fill)
+
+
+def _rises_with(expr: Expr, end: str) -> int | None:
+    """The one operand that varies along a row, if `expr` never falls when that operand rises."""
+    varying = [i for i, arg in enumerate(expr.args) if arg.place & ~PLACE_OF[end]]
+    if len(varying) != 1 or expr.args[varying[0]].dtype.kind != "f" or expr.dtype.kind != "f":
+        return None
+    if expr.op in (ops.leaky_relu, ops.elu):
+        slope = expr.args[1]
+        rises = (
+            varying == [0]
+            and slope.op is INPUT
+            and not slope.place
+            and (slope.source.data > 0).all()
+        )
+    else:
+        rises = expr.op in _RISING or (expr.op is ops.subtract and varying == [0])
+    return varying[0] if rises else None
+
+
+def _extreme_inside(expr: Expr, domain: Domain, how: str, end: str) -> Expr:
+    """max(f(x, c)) == f(max(x), c), where f rises with x and c is the same along the row."""
+    i = _rises_with(expr, end)
+    if i is None:
+        return bind(reduce(expr, domain, how, end), PLACE_OF[end], True, how)
+    args = [*expr.args[:i], _extreme_inside(expr.args[i], domain, how, end), *expr.args[i + 1 :]]
+    return Expr(expr.op, args, expr.attrs, expr.shape, expr.dtype)
 
 
 def _product_after_sum(expr: Expr, domain: Domain, how: str, end: str) -> Tensor | None:

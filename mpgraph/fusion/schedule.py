@@ -27,6 +27,7 @@ from mpgraph.fusion.expr import (
     Place,
     Shape,
     c_strides,
+    composed,
     merge_equal,
     transform,
 )
@@ -135,7 +136,10 @@ class Schedule:
         for output in outputs:
             self._add_output(output, parts)
         self.stages = [Stage(sinks, ordered) for sinks in self._grouped()]
-        self.buffers = list(self._buffers.values())
+        self.buffers = sorted(
+            self._buffers.values(), key=lambda buffer: buffer.home is Home.SCRATCH
+        )
+        self.has_extremes = any(output.how in ("max", "min") for output in outputs)
 
     def _add_output(self, output: Output, parts: Iterator[Expr]) -> None:
         shape, axes = output.shape, loop_axes(output.shape)
@@ -199,14 +203,15 @@ class Schedule:
         if (slot, None) in self._buffers:  # An earlier output of this same step.
             return self._buffers[slot, None]
         homes = {Place.SHARED: Home.SHARED, Place.EDGE: Home.EDGE, PLACE_OF[self.end]: Home.OWN}
-        buffer = Buffer(slot, homes.get(expr.place, Home.OTHER), expr.size, expr.dtype)
+        buffer = Buffer(slot, homes.get(expr.place, Home.OTHER), expr.size, expr.dtype, expr.label)
         return self._buffers.setdefault((slot, expr.place), buffer)
 
     def _scratch(self, expr: Expr) -> Buffer:
         """Have earlier stages put `expr` into scratch."""
         if id(expr) in self._buffers:
             return self._buffers[id(expr)]
-        name = expr.label or {ops.total: "feature_sum"}.get(expr.op, "kept")
+        labels = [x.label for x in (expr, *expr.args) if x.label]
+        name = f"feature_{expr.op.name}" if expr.op.kind is Kind.FOLD else (*labels, "kept")[0]
         buffer = self._buffers[id(expr)] = Buffer(name, Home.SCRATCH, expr.size, expr.dtype)
 
         def write(part: Expr, view: View, how: str = "store") -> None:
@@ -269,8 +274,6 @@ def _spelled_out(roots: Sequence[Expr]) -> list[Expr]:
             return expr.args[0]
         if expr.op.kind not in (Kind.ELEMENTWISE, Kind.ALONG_AXIS) or expr.op.template:
             return expr
-        return _spelled_out([expr.op.forward(*expr.args, **expr.attrs)])[0].labelled(
-            expr.label or expr.op.name
-        )
+        return _spelled_out([composed(expr)])[0].labelled(expr.label or expr.op.name)
 
     return transform(roots, spell)

@@ -20,6 +20,8 @@ class Step:
         read = dict.fromkeys(node.attrs["slot"] for node in nodes if node.op is INPUT)
         self.inputs = [slot for slot in read if all(slot != output.slot for output in outputs)]
         self.width = max(node.size for node in nodes)
+        # A graph of a few edges counts as small at any width, and a large one at none.
+        self.weight = min(max(self.width, 8), 32)
         self.obstacle = next(filter(None, map(_obstacle, nodes)), "")
         self.kernel = functools.cache(lambda ordered: Kernel(name, end, outputs, ordered))
 
@@ -28,8 +30,7 @@ class Step:
         if self.on_nodes:
             domain, end = all_rows(domain.num_nodes[end], self.width), "dst"
         walk = walk_of(domain, end)
-        # A graph of a few edges counts as small at any width, and a large one at none.
-        on_numpy = self.obstacle or is_small(walk.num_edges * min(max(self.width, 8), 32))
+        on_numpy = self.obstacle or is_small(walk.num_edges * self.weight)
         if on_numpy:
             reference.run(self.outputs, domain, walk, end, slots)
         else:

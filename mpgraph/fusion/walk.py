@@ -5,6 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from mpgraph.runtime import empty
+
 # A longer row is cut into pieces whose results are merged afterwards, in float64. That bounds the
 # rounding error of a sum and a kernel's scratch memory, and lets threads share a hub.
 LONGEST_ROW = 2048
@@ -23,6 +25,13 @@ class Domain(Protocol):
         """`(indptr, indices, edge_ids)`. `edge_ids` is None if the edges are already in order."""
 
 
+@functools.lru_cache(maxsize=16)
+def _count_to(count: int) -> np.ndarray:
+    numbers = np.arange(count)
+    numbers.setflags(write=False)
+    return numbers
+
+
 class Walk:
     """Piece p covers the positions `indptr[p]` to `indptr[p + 1]` and belongs to `nodes[p]`.
 
@@ -33,38 +42,48 @@ class Walk:
     def __init__(self, indptr: np.ndarray, others: Any, edge_ids: Any, cut: bool = True) -> None:
         self.others, self.edge_ids = others, edge_ids
         self.num_rows, self.num_edges = len(indptr) - 1, int(indptr[-1])
-        self.degree = indptr[1:] - indptr[:-1]
-        self.receivers = self.degree.nonzero()[0]
-        self.skipped = self.receivers[:0]
-        if len(self.receivers) < self.num_rows:
-            self.skipped = (self.degree == 0).nonzero()[0]
+        self.degree = np.subtract(indptr[1:], indptr[:-1], empty(self.num_rows, np.int64))
+        self.receivers, self.skipped = _count_to(self.num_rows), _count_to(0)
+        if np.count_nonzero(self.degree) < self.num_rows:
+            self.receivers, self.skipped = self.degree.nonzero()[0], (self.degree == 0).nonzero()[0]
+            self.receivers.setflags(write=False)
             indptr = np.append(indptr[self.receivers], self.num_edges)
         self.starts = indptr[:-1]
         self.indptr, self.nodes, self.targets = indptr, self.receivers, self.receivers
         self.longest, self.spare_rows = int(self.degree.max(initial=0)), 0
         if cut and self.longest > LONGEST_ROW:
             self._cut_long_rows()
-        self.receivers.setflags(write=False)
+        # What a kernel gets. One that is missing has a stand-in, which no kernel reads.
+        optional = [indptr if ids is None else ids for ids in (others, edge_ids)]
+        self.arrays = self.indptr, self.nodes, self.targets, *optional
         self._chunks: dict[int, np.ndarray] = {}
 
     def _cut_long_rows(self) -> None:
-        long = (np.diff(self.indptr) > LONGEST_ROW).nonzero()[0]
-        self.cut_nodes = self.receivers[long]
+        self.cut_nodes = (self.degree > LONGEST_ROW).nonzero()[0]
         self.cut_counts = -(-self.degree[self.cut_nodes] // PIECE)
         self.cut_starts = self.cut_counts.cumsum() - self.cut_counts
         self.spare_rows, self.longest = int(self.cut_counts.sum()), LONGEST_ROW
-        # For each piece of a long row: that row, and which of its pieces this is.
-        row = long.repeat(self.cut_counts)
-        nth = np.arange(self.spare_rows) - self.cut_starts.repeat(self.cut_counts)
-        new = nth > 0
-        self.indptr = np.insert(self.indptr, row[new] + 1, (self.indptr[row] + nth * PIECE)[new])
-        self.nodes = np.insert(self.receivers, row[new] + 1, self.receivers[row[new]])
-        self.targets = self.nodes.copy()
-        self.targets[row + new.cumsum()] = self.num_rows + np.arange(self.spare_rows)
+        long, spare = self.receivers.searchsorted(self.cut_nodes), np.arange(self.spare_rows)
+        nth = spare - self.cut_starts.repeat(self.cut_counts)
+
+        def splice(by_row: np.ndarray, by_piece: np.ndarray) -> np.ndarray:
+            """`by_row`, with each long row's entry replaced by those of its pieces."""
+            parts, done = [], 0
+            for row, start, count in np.transpose(
+                [long, self.cut_starts, self.cut_counts]
+            ).tolist():
+                parts += by_row[done:row], by_piece[start : start + count]
+                done = row + 1
+            out = empty(len(by_row) - len(long) + self.spare_rows, np.int64)
+            return np.concatenate([*parts, by_row[done:]], out=out)
+
+        self.indptr = splice(self.indptr, self.indptr[long].repeat(self.cut_counts) + nth * PIECE)
+        self.nodes = splice(self.receivers, self.cut_nodes.repeat(self.cut_counts))
+        self.targets = splice(self.receivers, self.num_rows + spare)
 
     def chunks(self, wanted: int) -> np.ndarray:
         """Bounds of runs of pieces with about equally many edges. Threads play no part in them."""
-        count = min(MAX_CHUNKS, 1 << max(0, wanted.bit_length() - 1))
+        count = MAX_CHUNKS if wanted >= MAX_CHUNKS else 1 << (wanted >> 1).bit_length()
         if count not in self._chunks:
             self._chunks[count] = self.indptr.searchsorted(
                 np.arange(count + 1) * self.num_edges // count

@@ -3,6 +3,7 @@
 Touching fresh memory costs a page fault every 4 KB, which is more than most kernels cost.
 """
 
+import functools
 import math
 import os
 import threading
@@ -58,12 +59,12 @@ class Lease:
 
     __slots__ = ("__array_interface__", "block", "pool")
 
-    def __init__(self, pool: Pool, block: Block, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    def __init__(self, pool: Pool, block: Block, shape: tuple[int, ...], typestr: str) -> None:
         self.pool, self.block = pool, block
         self.__array_interface__: dict[str, Any] = {
             "data": (block[1], False),
             "shape": shape,
-            "typestr": dtype.str,
+            "typestr": typestr,
             "version": 3,
         }
 
@@ -74,17 +75,27 @@ class Lease:
 _pool = Pool()
 
 
-def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """`np.empty`, with large arrays taken from the pool."""
+@functools.lru_cache(maxsize=1024)
+def _measure(shape: Any, dtype: Any) -> tuple[int, tuple[int, ...], str]:
+    """The size of the block for such an array, or 0 if it needs none; its shape; its type."""
     dtype = np.dtype(dtype)
-    shape = shape if isinstance(shape, tuple) else (int(shape),)
-    size = int(math.prod(shape)) * dtype.itemsize
+    shape = tuple(map(int, shape)) if isinstance(shape, tuple) else (int(shape),)
+    size = math.prod(shape) * dtype.itemsize
     if size < SMALLEST or dtype.kind not in "biuf":
-        return np.empty(shape, dtype)
+        return 0, shape, dtype.str
     # Sizes are rounded up by at most an eighth, so that batches of varying size share blocks.
     step = 1 << (size.bit_length() - 4)
-    block = _pool.take(-(-size // step) * step + ALIGNMENT)
-    return np.asarray(Lease(_pool, block, shape, dtype))
+    return -(-size // step) * step + ALIGNMENT, shape, dtype.str
+
+
+def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """`np.empty`, with large arrays taken from the pool."""
+    size, shape, typestr = _measure(shape, dtype)
+    return (
+        np.asarray(Lease(_pool, _pool.take(size), shape, typestr))
+        if size
+        else np.empty(shape, dtype)
+    )
 
 
 def release_buffers() -> None:

@@ -3,12 +3,12 @@
 from typing import Any
 
 
-def random_bits(position: Any, key_a: Any, key_b: Any) -> Any:
+def random_bits(position: Any, key: Any) -> Any:
     """32 random bits for each position. Runs on uint32 arrays and on vector registers alike.
 
     The shifts and multipliers are those of Chris Wellons's `lowbias32`.
     """
-    bits = position + key_a
+    bits = position + key
     bits = (bits ^ (bits >> 16)) * 0x7FEB352D
-    bits = bits ^ key_b
+    bits = bits ^ key  # Otherwise two keys would give the same numbers, shifted.
     return (bits ^ (bits >> 15)) * 0x846CA68B

@@ -93,7 +93,9 @@ def primitive(key: Any, typer: Callable[..., Any], *patterns: tuple[Any, ...]) -
             registers = emit(Call(context, builder, signature, args))
             if registers is None:
                 return context.get_dummy_value()
-            return cgutils.pack_array(builder, registers)
+            return (
+                cgutils.pack_array(builder, registers) if isinstance(registers, list) else registers
+            )
 
         Template.key = target
         infer_global(target, types.Function(Template))

@@ -3,6 +3,7 @@
 Every width is a literal integer in the kernel's source.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -239,6 +240,12 @@ def _cast(c: Call) -> list[Any]:
     return _each(c, lambda x: x.cast(c.result.element), [c.registers(0)], c.kinds)
 
 
+@primitive("has_nan", lambda x: types.boolean)
+def _has_nan(c: Call) -> Any:
+    registers = [Register(c.builder, register) for register in c.registers(0)]
+    return functools.reduce(operator.or_, [x != x for x in registers]).any()
+
+
 def _each(
     c: Call, function: Callable, operands: list[list[Any]], kinds: Sequence[Lanes]
 ) -> list[Any]:
@@ -284,6 +291,8 @@ _define_lanewise("sqrt", lambda x: x.intrinsic("sqrt"))
 _define_lanewise("power", lambda x, y: x.intrinsic("pow", y))
 _define_lanewise("maximum", vector_math.maximum)
 _define_lanewise("minimum", vector_math.minimum)
+_define_lanewise("larger", lambda best, x: (x > best).select(x, best))
+_define_lanewise("smaller", lambda best, x: (x < best).select(x, best))
 _define_lanewise("where", Register.select, first=1)
 _define_fold("sum", operator.add)
 _define_fold("max", vector_math.maximum)

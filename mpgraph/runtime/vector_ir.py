@@ -91,6 +91,11 @@ class Register:
             self.builder.select(self.value, model.like(yes).value, model.like(no).value)
         )
 
+    def any(self) -> Any:
+        return call(
+            self.builder, f"llvm.vector.reduce.or.{type_suffix(self.type)}", I1, [self.value]
+        )
+
     def convert(self, instruction: str, element: Any) -> "Register":
         kind = ir.VectorType(element, self.type.count)
         return self.wrap(getattr(self.builder, instruction)(self.value, kind))

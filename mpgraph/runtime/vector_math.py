@@ -139,10 +139,7 @@ def _sine(x: Register, name: str, half_turns: float) -> Register:
     near = r * _polynomial(r * r, [(-1) ** i / math.factorial(2 * i + 1) for i in range(7)])
     near = ((k.cast(ir.IntType(32)) & 1) == 1).select(-near, near)
     huge = abs(x) > 1e7
-    any_huge = call(
-        builder, f"llvm.vector.reduce.or.{type_suffix(huge.type)}", ir.IntType(1), [huge.value]
-    )
-    with builder.if_then(any_huge, likely=False):
+    with builder.if_then(huge.any(), likely=False):
         builder.ret(huge.select(x.intrinsic(name), near).value)
     return near
 
