@@ -8,6 +8,7 @@ import numpy as np
 from mpgraph.autograd import Tensor, as_tensor
 from mpgraph.autograd.functions import leaky_relu, matmul, maximum, where
 from mpgraph.autograd.tensor import is_sparse
+from mpgraph.fusion import by_rows
 from mpgraph.graph import BiGraph, Graph, HeterGraph
 from mpgraph.nn.dense import (
     Activation,
@@ -16,6 +17,7 @@ from mpgraph.nn.dense import (
     activate,
     activation_function,
     add_bias,
+    bias_and_activate,
     glorot,
 )
 from mpgraph.nn.functional import degree_norm, float_dtype, node_rows
@@ -96,7 +98,7 @@ class GCNConv(Module):
             return graph.send_recv(h) if weight is None else graph.send_ue_recv(h, weight, "mul")
 
         out = aggregate_and_project(aggregate, feature, self.linear.weight)
-        return activate(add_bias(out, self.bias), self.activation)
+        return bias_and_activate(out, self.bias, self.activation)
 
 
 def _edge_column(graph: Graph, edge_weight: Any) -> Tensor:
@@ -131,6 +133,8 @@ class LightGCNConv(Module):
 class _Sage(Module):
     """What GraphSAGE and PinSAGE share: one Linear for a node, and one for its neighbours."""
 
+    normalize = True
+
     def __init__(self, input_size: int, hidden_size: int, aggr_func: str = "sum") -> None:
         if aggr_func not in ("sum", "mean", "max", "min"):
             raise ValueError(f"aggr_func is 'sum', 'mean', 'max' or 'min', not {aggr_func!r}.")
@@ -138,13 +142,20 @@ class _Sage(Module):
         self.self_linear = Linear(input_size, hidden_size)
         self.neigh_linear = Linear(input_size, hidden_size)
 
-    def _combine(self, own: Any, others: Any, aggregate: Aggregate, may_reorder: bool) -> Tensor:
+    def _combine(
+        self, own: Any, others: Any, aggregate: Aggregate, may_reorder: bool, act: Activation
+    ) -> Tensor:
         first, second = self.self_linear, self.neigh_linear
         if may_reorder and self.aggr_func in ("sum", "mean"):
             near = aggregate_and_project(aggregate, others, second.weight)
         else:
             near = aggregate(others) @ second.weight
-        return add_bias(first(own) + near, second.bias)
+
+        def finish(own: Tensor, near: Tensor) -> Tensor:
+            out = activate(add_bias(own, first.bias) + add_bias(near, second.bias), act)
+            return _unit_rows(out) if self.normalize else out
+
+        return by_rows(finish, matmul(own, first.weight), near)
 
 
 def _unit_rows(x: Any) -> Tensor:
@@ -179,8 +190,7 @@ class GraphSageConv(_Sage):
 
         # A sampled hop has far more sources than targets, and projecting them all would not pay.
         may_reorder = is_sparse(sources) or np.shape(sources)[0] <= count
-        out = activate(self._combine(targets, sources, aggregate, may_reorder), act)
-        return _unit_rows(out) if self.normalize else out
+        return self._combine(targets, sources, aggregate, may_reorder, act)
 
 
 class PinSageConv(_Sage):
@@ -193,8 +203,7 @@ class PinSageConv(_Sage):
             return graph.send_ue_recv(h, efeat, "mul", self.aggr_func)
 
         one_weight_per_edge = np.shape(efeat)[1:] in ((), (1,))
-        out = self._combine(nfeat, nfeat, aggregate, one_weight_per_edge)
-        return _unit_rows(activate(out, act))
+        return self._combine(nfeat, nfeat, aggregate, one_weight_per_edge, act)
 
 
 class GINConv(Module):
@@ -221,11 +230,14 @@ class GINConv(Module):
         """(N, input_size) to (N, output_size)."""
 
         def aggregate(h: Any) -> Tensor:
-            return graph.send_recv(h, "sum") + (1 + self.epsilon) * h
+            near = graph.send_recv(h, "sum")
+            return by_rows(lambda own, near: (1 + self.epsilon) * own + near, h, near)
+
+        def between_layers(h: Tensor) -> Tensor:
+            return activate(self.layer_norm(add_bias(h, self.linear1.bias)), self.activation)
 
         h = aggregate_and_project(aggregate, node_rows(graph, feature), self.linear1.weight)
-        h = self.layer_norm(add_bias(h, self.linear1.bias))
-        return self.linear2(activate(h, self.activation))
+        return self.linear2(by_rows(between_layers, h))
 
 
 class NGCFConv(Module):

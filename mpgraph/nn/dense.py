@@ -8,6 +8,7 @@ import numpy as np
 
 from mpgraph.autograd import Tensor, as_tensor, functions, generator
 from mpgraph.csr.ids import as_count, as_ids
+from mpgraph.fusion import by_rows
 from mpgraph.nn.module import Module, Parameter
 
 Activation = str | Callable[[Tensor], Tensor] | None
@@ -40,6 +41,13 @@ def glorot(*shape: int) -> Parameter:
 
 def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
     return x if bias is None else x + bias
+
+
+def bias_and_activate(x: Tensor, bias: Tensor | None, activation: Activation) -> Tensor:
+    """activation(x + bias), in one pass over the rows."""
+    if bias is None or activation is None:
+        return activate(add_bias(x, bias), activation)
+    return by_rows(lambda rows: activate(rows + bias, activation), x)
 
 
 class Linear(Module):
@@ -75,7 +83,10 @@ class LayerNorm(Module):
         x, shape = as_tensor(x), self.weight.shape
         if x.shape[-len(shape) :] != shape:
             raise ValueError(f"This LayerNorm has size {shape}, but its input has shape {x.shape}.")
-        axes = tuple(range(-len(shape), 0))
+        return by_rows(self._normalize, x)
+
+    def _normalize(self, x: Tensor) -> Tensor:
+        axes = tuple(range(-self.weight.ndim, 0))
         centred = x - x.mean(axes, keepdims=True)
         variance = (centred * centred).mean(axes, keepdims=True)
         return centred * (variance + self.eps) ** -0.5 * self.weight + self.bias

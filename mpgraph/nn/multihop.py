@@ -12,7 +12,14 @@ from mpgraph.csr.ids import as_count
 from mpgraph.graph import Graph
 from mpgraph.graph.graph import require_graph
 from mpgraph.nn.conv import aggregate_and_project, hop
-from mpgraph.nn.dense import Activation, Dropout, Linear, activate, activation_function, add_bias
+from mpgraph.nn.dense import (
+    Activation,
+    Dropout,
+    Linear,
+    activate,
+    activation_function,
+    bias_and_activate,
+)
 from mpgraph.nn.functional import node_rows
 from mpgraph.nn.module import Module, ModuleList, Parameter
 
@@ -138,7 +145,7 @@ class GCNII(Module):
             identity = np.eye(len(linear.weight), dtype=np.float32)
             weight = (1 - beta) * identity + beta * linear.weight
             support = hop(graph, self.dropout(h), norm, 1 - self.alpha) + restart
-            h = activate(support @ weight + beta * linear.bias, self.activation)
+            h = bias_and_activate(support @ weight, beta * linear.bias, self.activation)
         return h
 
 
@@ -172,7 +179,7 @@ class SGCConv(Module):
             out = self.linear(self._smooth_once(graph, x.data))
         else:
             out = aggregate_and_project(lambda h: self._smooth(graph, h), x, self.linear.weight)
-        return activate(add_bias(out, self.bias), self.activation)
+        return bias_and_activate(out, self.bias, self.activation)
 
     def _smooth(self, graph: Graph, h: Tensor) -> Tensor:
         for _ in range(self.k_hop):

@@ -243,3 +243,29 @@ def test_sagpool_with_its_own_gnn_keeps_features_and_an_edgeless_last_node(ratio
 def test_mistakes_are_named(mistake, words):
     with pytest.raises(ValueError, match=words):
         mistake()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.GCNConv(20, 20, activation="tanh"),
+        lambda: nn.GCNConv(20, 20, activation=lambda h: h - h.mean(axis=0)),
+        lambda: nn.GraphSageConv(20, 20, "mean"),
+        lambda: nn.GINConv(20, 20, activation="tanh", train_eps=True),
+    ],
+)
+def test_work_fused_over_many_nodes_gives_the_reference(make):
+    rng, layer = np.random.default_rng(0), make()
+    graph, x = mp.Graph(rng.integers(1001, size=(3000, 2)), 1001), rng.standard_normal((1001, 20))
+    results = []
+    for backend in ("numpy", "numba"):
+        leaf = mp.Tensor(x, requires_grad=True)
+        layer.zero_grad()
+        with mp.backend(backend), mp.explain() as plan:
+            out = layer(graph, leaf)
+            out.backward(x[::-1])
+        results.append([out.numpy(), leaf.grad, *(p.grad for p in layer.parameters())])
+    for reference, compiled in zip(*results):
+        assert_allclose(compiled, reference, rtol=1e-5, atol=1e-5)
+    assert all(array.shape[0] != graph.num_edges for array in plan.materialized)
