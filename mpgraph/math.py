@@ -60,11 +60,8 @@ segment_min = _segment_reducer("min")
 
 def segment_softmax(data: Any, segment_ids: Any) -> Tensor:
     """The softmax over the rows that share an id, for each column. The ids need not be sorted."""
-    return (
-        _as_edges(data, Segments(segment_ids))
-        .softmax_at("dst")
-        .built("it is segment_softmax's result")
-    )
+    weights = _as_edges(data, Segments(segment_ids)).softmax_at("dst")
+    return weights.built("it is segment_softmax's result")
 
 
 def _sorted_segments(segment_ids: Any) -> tuple[Segments, np.ndarray, np.ndarray, np.ndarray]:
@@ -116,15 +113,13 @@ def segment_topk(
     if min_score is not None:
         best = segment_max(values, ids).data[ids]
         kept = np.flatnonzero((values > min_score) | (values == best))
-    elif ratio < 0:
+    elif not ratio >= 0:
         raise ValueError(f"ratio is {ratio}; expected a share such as 0.5, or a count.")
     else:
-        # Rounding first keeps 0.1 * 30, which is a hair above 3, from counting as 4.
-        counts = (
-            ratio
-            if isinstance(ratio, int | np.integer)
-            else np.ceil(np.round(ratio * lengths, 6))[ids]
-        )
+        counts: Any = ratio
+        if not isinstance(ratio, int | np.integer):
+            # Rounding first keeps 0.1 * 30, which is a hair above 3, from counting as 4.
+            counts = np.ceil(np.round(ratio * lengths, 6))[ids]
         kept = np.lexsort((-values.astype(float), ids))[places < counts]
     out = _rows(x, segments)[kept]
     return (out, Tensor(kept)) if return_index else out

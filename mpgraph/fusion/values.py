@@ -1,5 +1,6 @@
 """Edge values: Tensors with a row per edge that are not computed until something needs them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from mpgraph.fusion.walk import Domain
 # A longer expression is computed in parts, since compile time grows faster than its length.
 MAX_NODES = 80
 REDUCERS = ("sum", "mean", "max", "min")
+HALF = np.dtype(np.float16)  # Too narrow to count or sum a node's edges in.
 
 
 class EdgeValue(Tensor):
@@ -36,7 +38,7 @@ class EdgeValue(Tensor):
 
     @staticmethod
     def of(tensor: Tensor, domain: Domain, place: int = Place.EDGE, label: str = "") -> "EdgeValue":
-        """The rows of `tensor` as each edge sees them. The caller has checked how many there are."""
+        """The rows of `tensor` as each edge sees them. The caller has checked their number."""
         if isinstance(tensor, EdgeValue):
             if place == Place.EDGE:
                 return tensor.on(domain)
@@ -46,8 +48,8 @@ class EdgeValue(Tensor):
     def on(self, domain: Domain) -> "EdgeValue":
         if domain is not self.domain:
             raise ValueError(
-                f"This edge value belongs to another graph, with {self.domain.num_edges} edges; this "
-                f"one has {domain.num_edges}. Use the graph that made it, or pass mp.Tensor(value)."
+                f"This edge value belongs to another graph, with {len(self)} edges; this one has "
+                f"{domain.num_edges}. Use the graph that made it."
             )
         return self
 
@@ -73,8 +75,8 @@ class EdgeValue(Tensor):
 
     def __bool__(self) -> bool:
         raise TypeError(
-            f"An edge value has a row for each of {len(self)} edges, so `if`, `and` and `or` cannot "
-            "test it. Choose per edge with mp.where(condition, a, b), and combine with & and |."
+            f"An edge value has a row for each of {len(self)} edges, so `if`, `and` and `or` "
+            "cannot test it. Choose per edge with mp.where(condition, a, b); combine with & and |."
         )
 
     def _operand(self, recording: bool) -> Expr:
@@ -84,17 +86,21 @@ class EdgeValue(Tensor):
         """One row for each node at `end`, holding `fill` where the node has no edge."""
         value = self
         if self.dtype.kind in "biu":
-            exact = np.int64 if how == "sum" and self.dtype != np.uint64 else self.dtype
+            exact = np.dtype(np.int64) if how == "sum" and self.dtype != np.uint64 else self.dtype
             value = self.astype(np.float64 if how == "mean" or not holds(exact, fill) else exact)
+        elif self.dtype == HALF:
+            return self.astype(np.float32).reduce_at(end, how, fill).astype(HALF)
         return rewrites.reduce(value._operand(grad_enabled()), self.domain, how, end, fill)
 
     def softmax_at(self, end: str) -> "EdgeValue":
         """Weights that sum to 1 over the edges of each node at `end`."""
-        value = self if self.dtype.kind == "f" else self.astype(np.float64)
-        score = hoist(value._operand(grad_enabled()), self.domain)
-        return EdgeValue(
-            Expr(EDGE_SOFTMAX, [score], {"end": end}, score.shape, score.dtype), self.domain
-        )
+        if self.dtype == HALF:
+            return self.astype(np.float32).softmax_at(end).astype(HALF)
+        score = hoist(self.as_float()._operand(grad_enabled()), self.domain)
+        return self._bounded(Expr(EDGE_SOFTMAX, [score], {"end": end}, score.shape, score.dtype))
+
+    def as_float(self) -> "EdgeValue":
+        return self if self.dtype.kind == "f" else self.astype(np.float64)
 
     def apply(self, op: Op, args: Sequence[Any], attrs: dict[str, Any]) -> Tensor:
         operands = promoted(op, args)
@@ -128,50 +134,54 @@ class EdgeValue(Tensor):
         if op is ops.concat:
             return {"axis": attrs["axis"] - 1} if attrs["axis"] else None
         if op is ops.index:
+            self._check_index(attrs["key"])
             return _without_first_index(attrs["key"], self.ndim)
         if op is ops.transpose:
             return None if attrs["axes"][0] else {"axes": tuple(i - 1 for i in attrs["axes"][1:])}
-        if op is ops.reshape or (op is ops.broadcast_to and len(attrs["shape"]) == self.ndim):
-            if (
-                op is ops.broadcast_to
-                and broadcast_shapes(self.shape, attrs["shape"]) != attrs["shape"]
-            ):
-                return None
-            fits = attrs["shape"][:1] == self.shape[:1] and (
-                op is not ops.reshape or np.prod(attrs["shape"][1:]) == self.expr.size
-            )
-            return {"shape": attrs["shape"][1:]} if fits else None
+        if op is ops.reshape or op is ops.broadcast_to:
+            shape = attrs["shape"]
+            if op is ops.reshape:
+                fits = math.prod(shape[1:]) == self.expr.size
+            else:
+                fits = len(shape) == self.ndim and broadcast_shapes(self.shape, shape) == shape
+            return {"shape": shape[1:]} if fits and shape[:1] == self.shape[:1] else None
         if "axis" in attrs and 0 not in attrs["axis"]:
             return {"axis": tuple(i - 1 for i in attrs["axis"])}
         return None
 
+    def _check_index(self, key: tuple[Any, ...]) -> None:
+        if key and isinstance(key[0], np.ndarray) and key[0].dtype.kind == "U":
+            raise KeyError(
+                f"Asked for {key[0].tolist()!r}, but this is one bare edge value of shape "
+                f"{self.shape}, not a mapping. Use it as it is, or send a dict."
+            )
+
     def _check_shapes(self, operands: list[Tensor]) -> None:
+        ndim, features = self.ndim, []
         for x in operands:
-            if isinstance(x, EdgeValue) and x.ndim != self.ndim:
+            if len(x.shape) == ndim:
+                if x.shape[0] not in (1, self.shape[0]):
+                    raise ValueError(
+                        f"A value of shape {x.shape} cannot be combined with an edge value of "
+                        f"shape {self.shape}, which has a row per edge. Pass node rows to send() "
+                        "and read them from src or dst; spread reduced ones with msg.edge_expand()."
+                    )
+                features.append(x.shape[1:])
+            elif isinstance(x, EdgeValue):
                 short, long = sorted((x.shape, self.shape), key=len)
                 raise ValueError(
                     f"Edge values of shapes {short} and {long} differ in rank, so their edge axes "
-                    "would not line up. Add an axis to the shorter one: w[:, None], or w[..., None]."
+                    "would not line up. Add an axis to the shorter: w[:, None], or w[..., None]."
                 )
-            if x.ndim == self.ndim and x.shape[0] not in (1, len(self)):
-                raise ValueError(
-                    f"A value of shape {x.shape} cannot be combined with an edge value of shape "
-                    f"{self.shape}, which has a row per edge. Pass node rows to send() and read them "
-                    "from src or dst; spread a reduced value with msg.edge_expand(value)."
-                )
+            elif len(x.shape) < ndim:
+                features.append(x.shape)
         try:
-            broadcast_shapes(
-                *[
-                    x.shape[1:] if x.ndim == self.ndim else x.shape
-                    for x in operands
-                    if x.ndim <= self.ndim
-                ]
-            )
+            broadcast_shapes(*features)
         except ValueError:
             shapes = " and ".join(str(x.shape) for x in operands)
             raise ValueError(
-                f"The shapes {shapes} do not broadcast. Axes line up from the right, so a number per "
-                "edge or per head needs axes of length 1 after it, as in w[:, None]."
+                f"The shapes {shapes} do not broadcast. Axes line up from the right, so a number "
+                "per edge or per head needs axes of length 1 after it, as in w[:, None]."
             ) from None
 
     @staticmethod
@@ -183,23 +193,29 @@ class EdgeValue(Tensor):
         return bind(x, place, recording, shape=x.shape[1:])
 
     def _bounded(self, expr: Expr) -> "EdgeValue":
-        value = EdgeValue(expr, self.domain)
         if expr.nodes > MAX_NODES:
             expr.nodes = len(in_order([expr]))  # The running count has shared nodes many times.
-            if expr.nodes > MAX_NODES:
-                return EdgeValue.of(
-                    value.built(f"the expression has over {MAX_NODES} operations"), self.domain
-                )
-        return value
+        if expr.nodes > MAX_NODES:
+            expr = hoist(expr, self.domain)
+        if expr.nodes > MAX_NODES:
+            reason = f"the expression has over {MAX_NODES} operations"
+            return EdgeValue.of(rewrites.materialise(expr, self.domain, reason), self.domain)
+        return EdgeValue(expr, self.domain)
 
     def _matmul(self, a: Tensor, b: Tensor) -> Tensor:
         if isinstance(a, EdgeValue) and a.ndim > 1 and not isinstance(b, EdgeValue) and b.ndim == 2:
+            if a.dtype.kind != "f":  # The rewrites may pass through float64, which would round.
+                return (a[..., None] * b).sum(-2).astype(a.dtype)
+            # An earlier product that still waits is needed now. Left waiting, hundreds would nest.
+            for part in in_order([a.expr]):
+                if isinstance(part.source, rewrites.EdgeProduct):
+                    part.source()
             recording = grad_enabled()
             weight = bind(b, Place.SHARED, recording).source
             return self._bounded(rewrites.Projection(self.domain)(a._operand(recording), weight))
         if all(x.ndim > 2 for x in (a, b) if isinstance(x, EdgeValue)):
             # A matrix of its own for each edge: multiply and sum, within the kernel.
-            return (a[..., None] * b[..., None, :, :]).sum(-2)
+            return (a[..., None] * b[..., None, :, :]).sum(-2).astype(a.dtype)
         return self._unfused(ops.matmul, [a, b], {}, keeps_edges=False)
 
     def _unfused(
@@ -220,19 +236,20 @@ class EdgeValue(Tensor):
         return super()._unknown_to_the_table(function, name, args, options)
 
 
-def holds(dtype: Any, number: float) -> bool:
-    """Whether an integer dtype can hold the number exactly."""
-    with np.errstate(all="ignore"):
-        return bool(np.array(number).astype(dtype) == number)
+def holds(dtype: np.dtype, number: float) -> bool:
+    """Whether an integer or boolean dtype can hold the number exactly."""
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return bool(low <= number <= high and number == int(number))
 
 
 def _without_first_index(key: tuple[Any, ...], ndim: int) -> dict[str, Any] | None:
+    """The index within one edge's row, or None if it does not keep every edge in place."""
     arrays = [part for part in key if isinstance(part, np.ndarray)]
     # With several arrays, or an array and an integer, NumPy may move their axis to the front.
     if len(arrays) > 1 or (arrays and any(isinstance(part, int) for part in key)):
         return None
     named = sum(
-        getattr(part, "ndim", 1) if getattr(part, "dtype", None) == bool else 1
+        part.ndim if isinstance(part, np.ndarray) and part.dtype.kind == "b" else 1
         for part in key
         if part is not None and part is not Ellipsis
     )
@@ -243,7 +260,7 @@ def _without_first_index(key: tuple[Any, ...], ndim: int) -> dict[str, Any] | No
 
 def reducer_name(name: Any, also: tuple[str, ...] = ()) -> str:
     """One of REDUCERS. Paddle spells them in capitals too, and calls the mean "average"."""
-    known = {"average": "mean"} | {how: how for how in REDUCERS + also}
-    if not isinstance(name, str) or name.lower() not in known:
+    how = name.lower() if isinstance(name, str) else ""
+    if how not in REDUCERS and how not in also and how != "average":
         raise ValueError(f"Unknown reducer {name!r}; expected one of {', '.join(REDUCERS + also)}.")
-    return known[name.lower()]
+    return "mean" if how == "average" else how

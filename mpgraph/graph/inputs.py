@@ -25,8 +25,8 @@ def on_edges(
             else ("nodes", "per-edge values go in edge_feat")
         )
         raise ValueError(
-            f"{what} has shape {tensor.shape}, but the graph has {count} {things} and it needs a row "
-            f"for each; {hint}, and the send function can use shared ones directly."
+            f"{what} has shape {tensor.shape}, but the graph has {count} {things} and it needs a "
+            f"row for each; {hint}, and the send function can use shared ones directly."
         )
     return EdgeValue.of(tensor, topology, place, label)
 
@@ -93,11 +93,12 @@ def as_argument(
     place: int,
     what: str,
     tensors: dict[int, Any],
-    label: str = "x",
+    label: str = "",
 ) -> Any:
     """A mapping of edge values for a mapping of features, and a bare one for a bare array."""
     if isinstance(features, Mapping):
         return EdgeFeatures(features, topology, place, what, tensors)
+    label = label or ("w" if place == Place.EDGE else "x")
     if isinstance(features, Tensor):
         return on_edges(features, topology, place, what, label)
     known = tensors.get(id(features))

@@ -36,7 +36,6 @@ def as_edge_value(value: Any, topology: Topology, what: str, keep: bool = True) 
 class Receiver:
     """The reductions over each node's edges. Their results have a row for each of `nodes`."""
 
-    __slots__ = ()
     _topology: Topology
     _end: str
     _float: np.dtype
@@ -53,9 +52,8 @@ class Receiver:
     @property
     def degree(self) -> Tensor:
         """How many messages each of `nodes` receives: a column, in the messages' dtype."""
-        return Tensor(
-            walk_of(self._topology, self._end).degree[self.nodes, None].astype(self._float)
-        )
+        degree = walk_of(self._topology, self._end).degree[self.nodes, None]
+        return Tensor.borrow(degree.astype(np.promote_types(self._float, np.float32)))
 
     def _edges(self, value: Any) -> EdgeValue:
         return as_edge_value(value, self._topology, "The value to reduce")
@@ -71,15 +69,16 @@ class Receiver:
         """`rows`, with `fill` for the nodes that receive nothing."""
         if isinstance(rows, EdgeValue):
             raise ValueError(
-                f"{what} still has a row for each of {len(rows)} edges, not for each node. Reduce it, "
-                "as in msg.reduce_sum(value). To keep a value per edge, return it in a dict or tuple."
+                f"{what} still has a row for each of {len(rows)} edges, not for each node. Reduce "
+                "it, as in msg.reduce_sum(value). An edge value in a dict or tuple is passed on."
             )
         rows, walk = as_tensor(rows), walk_of(self._topology, self._end)
         if rows.shape[:1] != walk.receivers.shape:
             raise ValueError(
-                f"{what} has shape {rows.shape}, but needs a row for each of the {len(walk.receivers)} "
-                f"nodes that receive something (the graph has {walk.num_rows}). Reduce per-edge "
-                "values with msg.reduce_sum(value), and pick node rows with x[msg.nodes]."
+                f"{what} has shape {rows.shape}, but needs a row for each of the "
+                f"{len(walk.receivers)} nodes that receive something (the graph has "
+                f"{walk.num_rows}). Reduce per-edge values with msg.reduce_sum(value), and pick "
+                "node rows with x[msg.nodes]."
             )
         if rows.dtype.kind in "biu" and not holds(rows.dtype, fill):
             rows = rows.astype(np.float64)
@@ -94,7 +93,7 @@ class Receiver:
         if not fill:
             return everyone
         receives = (walk.degree > 0).reshape(-1, *[1] * (rows.ndim - 1))
-        return ops.where(receives, everyone, np.array([fill]).astype(rows.dtype))
+        return ops.where(receives, everyone, Tensor([fill]).astype(rows.dtype))
 
     def reduce(self, msg: Any, pool_type: str = "sum") -> Tensor:
         """The "sum", "mean", "max" or "min" over each node's edges."""
@@ -122,7 +121,7 @@ class Receiver:
 
     def reduce_var(self, msg: Any) -> Tensor:
         """The variance over each node's edges, dividing by their number."""
-        centred: Tensor = self._edges(msg)
+        centred: Tensor = self._edges(msg).as_float()
         # The second round removes what rounding left of the mean, so equal values give exactly 0.
         # The variance does not change with the centre, which therefore needs no gradient.
         for _ in range(2):
@@ -137,12 +136,13 @@ class Receiver:
 
     def reduce_logsumexp(self, msg: Any) -> Tensor:
         """log(sum(exp(msg))) over each node's edges, without overflow."""
-        value = self._edges(msg)
+        value = self._edges(msg).as_float()
         with no_grad():
             top = self.reduce_max(value)
-            is_finite = abs(top) < np.inf
-            shift = self.edge_expand(ops.where(is_finite, top, 0))
-        return top + ops.log(ops.where(is_finite, self.reduce_sum(ops.exp(value - shift)), 1))
+            shift = self.edge_expand(top)
+        # An infinite top is the answer by itself. Keep inf - inf out of the sum and its gradient.
+        below = ops.where(abs(shift) < np.inf, value - shift, 0)
+        return top + ops.log(self.reduce_sum(ops.exp(below)))
 
     def edge_expand(self, msg: Any) -> Tensor:
         """Give each edge the row of the node that receives it."""
@@ -199,6 +199,15 @@ def receive(
     token = _receiving.set(receiver)
     try:
         reduced = reducer(receiver)
+    except ValueError as error:
+        # NumPy's own words for mixing reduced rows with a row for every node say nothing of why.
+        rows, everyone = len(receiver.nodes), topology.num_nodes[end]
+        if rows != everyone and f"({rows}," in str(error) and f"({everyone}," in str(error):
+            raise ValueError(
+                f"{str(error).strip()}\nReduced values have a row for each of the {rows} nodes "
+                f"that receive something, out of {everyone}. Pick the same rows with x[msg.nodes]."
+            ) from error
+        raise
     finally:
         _receiving.reset(token)
 

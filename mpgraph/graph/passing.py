@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -68,22 +67,14 @@ class MessagePassing:
         src = _one_of(node_feats=both, src_feat=src_feat)
         dst = _one_of(node_feats=both, dst_feat=dst_feat)
         edge = _one_of(edge_feat=edge_feat, efeat_list=_listed(efeat_list, self.edge_feat))
-        topology, copies = self.topology, {}  # type: ignore[var-annotated]
+        src = self.src_node_feat if src is None else src
+        dst = self.dst_node_feat if dst is None else dst
+        edge = self.edge_feat if edge is None else edge
+        copies: dict[int, Any] = {}
         messages = function(
-            as_argument(
-                self.src_node_feat if src is None else src, topology, Place.SRC, "src_feat", copies
-            ),
-            as_argument(
-                self.dst_node_feat if dst is None else dst, topology, Place.DST, "dst_feat", copies
-            ),
-            as_argument(
-                self.edge_feat if edge is None else edge,
-                topology,
-                Place.EDGE,
-                "edge_feat",
-                copies,
-                "w",
-            ),
+            as_argument(src, self.topology, Place.SRC, "src_feat", copies),
+            as_argument(dst, self.topology, Place.DST, "dst_feat", copies),
+            as_argument(edge, self.topology, Place.EDGE, "edge_feat", copies),
         )
         if messages is None:
             raise TypeError(
@@ -93,8 +84,11 @@ class MessagePassing:
 
     def _checked(self, messages: Any, what: str = "The message", keep: bool = True) -> Any:
         if isinstance(messages, EdgeValue) or not isinstance(messages, Mapping):
-            if isinstance(messages, tuple):
-                raise TypeError(f"{what} is a tuple; return one edge value, or a dict of them.")
+            if isinstance(messages, tuple | list) and any(isinstance(x, Tensor) for x in messages):
+                raise TypeError(
+                    f"{what} is a {type(messages).__name__} of values; "
+                    "return one edge value, or a dict of them."
+                )
             return as_edge_value(messages, self.topology, what, keep)
         entries = messages.numeric() if isinstance(messages, EdgeFeatures) else messages
         return {
@@ -116,7 +110,7 @@ class MessagePassing:
         Args:
             msgs: What `send` returned, or any array with a row for each edge.
             reduce_fn: "sum", "mean", "max", "min", "softmax", or a function of a `Message`. A name
-                takes a bare message or a mapping with one entry. "softmax" gives a weight per edge.
+                takes a bare message or a mapping of one entry. "softmax" gives a weight per edge.
             recv_mode: "dst" groups the edges by their destination, and "src" by their source.
             fill: What a node gets if it receives nothing.
             msg: PGL's name for `msgs`.
@@ -124,15 +118,13 @@ class MessagePassing:
         """
         if isinstance(msgs, str) or callable(msgs):
             msgs, reduce_fn = reduce_fn, msgs
-        messages, reducer = (
-            _one_of(msgs=msgs, msg=msg),
-            _one_of(reduce_fn=reduce_fn, reduce_func=reduce_func),
-        )
+        messages = _one_of(msgs=msgs, msg=msg)
+        reducer = _one_of(reduce_fn=reduce_fn, reduce_func=reduce_func)
         if messages is None or reducer is None:
             raise TypeError("recv() needs the messages and a reducer, as in recv(msgs, 'sum').")
         if recv_mode not in ("dst", "src"):
             raise ValueError(f"recv_mode is {recv_mode!r}; expected 'dst' or 'src'.")
-        if not isinstance(fill, Real | np.bool_):
+        if not isinstance(fill, (int, float, np.integer, np.floating, np.bool_)):
             raise TypeError(f"fill must be a single number, not {type(fill).__name__}.")
         if callable(reducer):
             return receive(self._checked(messages), reducer, self.topology, recv_mode, fill)
@@ -145,11 +137,9 @@ class MessagePassing:
                     "Pick one, as in recv(msgs[key], ...), or pass a function."
                 )
             [value] = value.values()
-        return (
-            value.softmax_at(recv_mode)
-            if how == "softmax"
-            else value.reduce_at(recv_mode, how, fill)
-        )
+        if how == "softmax":
+            return value.softmax_at(recv_mode)
+        return value.reduce_at(recv_mode, how, fill)
 
     def send_recv(
         self, feature: Any, reduce_func: str = "sum", out_size: int | None = None
@@ -186,20 +176,17 @@ class MessagePassing:
         edge = on_edges(
             edge_feature, self.topology, Place.EDGE, "edge_feature", "edge_feature", keep
         )
-        return self._resized(
-            _combine(message_op, source, edge).reduce_at("dst", reducer_name(reduce_op)), out_size
-        )
+        message = _combine(message_op, source, edge)
+        return self._resized(message.reduce_at("dst", reducer_name(reduce_op)), out_size)
 
     def send_uv(self, src_feature: Any, dst_feature: Any, message_op: str = "add") -> Tensor:
         """The edge value `src_feature[u]` "add", "sub", "mul" or "div" `dst_feature[v]`.
 
         The feature axes of the two line up from the right.
         """
-        return self.send(
-            lambda src, dst, edge: _combine(message_op, src, dst),
-            src_feat=src_feature,
-            dst_feat=dst_feature,
-        )
+        src = on_edges(src_feature, self.topology, Place.SRC, "src_feature", "src_feature")
+        dst = on_edges(dst_feature, self.topology, Place.DST, "dst_feature", "dst_feature")
+        return _combine(message_op, src, dst)
 
     def _resized(self, out: Tensor, out_size: Any) -> Tensor:
         # For PGL, a size of 0 or less means that none was given.
@@ -216,20 +203,33 @@ class MessagePassing:
 
 
 def _one_of(**spellings: Any) -> Any:
-    given = [name for name, value in spellings.items() if value is not None]
-    if len(given) > 1:
-        raise TypeError(f"Got both {given[0]} and {given[1]}; give only one of them.")
-    return spellings[given[0]] if given else None
+    """The argument that was given under one of several names, or None."""
+    given = None
+    for name, value in spellings.items():
+        if value is not None:
+            if given:
+                raise TypeError(f"Got both {given} and {name}; give only one of them.")
+            given = name
+    return given and spellings[given]
 
 
 def _listed(entries: Any, own: dict[Any, Any]) -> dict[Any, Any] | None:
     """PGL 1's list of features, as a dict."""
     if entries is None:
         return None
+    if not isinstance(entries, list | tuple) or not all(map(_is_entry, entries)):
+        raise TypeError(
+            "nfeat_list and efeat_list take a list of names and (name, array) pairs, such as "
+            "[('h', x)]. A dict or a bare array goes in node_feats or edge_feat."
+        )
     for entry in entries:
         if isinstance(entry, str) and entry not in own:
             raise KeyError(f"The graph has no feature {entry!r}; it has {list(own)}.")
     return dict((entry, own[entry]) if isinstance(entry, str) else entry for entry in entries)
+
+
+def _is_entry(entry: Any) -> bool:
+    return isinstance(entry, str) or (isinstance(entry, list | tuple) and len(entry) == 2)
 
 
 def _combine(message_op: str, a: Tensor, b: Tensor) -> EdgeValue:
