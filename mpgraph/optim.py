@@ -1,11 +1,13 @@
 """Optimisers. A step gives each parameter a new array, so that past results never change."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from mpgraph.autograd import Tensor
+from mpgraph.autograd.tensor import result
 from mpgraph.runtime import empty, is_small, kernel
 
 CHUNK = 1 << 13
@@ -54,7 +56,7 @@ class Optimizer:
                     raise ValueError(
                         f"A parameter of shape {parameter.shape} has a gradient of shape {grad.shape}."
                     )
-                parameter.assign(Tensor.borrow(self._updated(parameter, grad, group)))
+                parameter.assign(result(self._updated(parameter, grad, group)))
 
     def _updated(self, parameter: Tensor, grad: np.ndarray, group: dict[str, Any]) -> np.ndarray:
         raise NotImplementedError
@@ -110,6 +112,24 @@ def _adam_loop(
         out[i], mean[i], square[i] = _adam(weight[i], grad[i], mean[i], square[i], settings)
 
 
+@functools.lru_cache(maxsize=8)
+def _settings(
+    steps: int,
+    lr: float,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    decay: float,
+    decoupled: bool,
+    dtype: np.dtype,
+) -> np.ndarray:
+    decay, shrink = (0, 1 - lr * decay) if decoupled else (decay, 1)
+    # Both moments start at 0; correcting for that is folded into the rate and eps.
+    unbias = (1 - beta2**steps) ** 0.5
+    rate, eps = lr * unbias / (1 - beta1**steps), eps * unbias
+    return np.array([beta1, 1 - beta1, beta2, 1 - beta2, decay, shrink, rate, eps, 1e-30], dtype)
+
+
 class Adam(Optimizer):
     """Adam (Kingma and Ba 2015). `weight_decay * parameter` is added to the gradient."""
 
@@ -133,14 +153,13 @@ class Adam(Optimizer):
             np.zeros_like(grad),
         )
         steps += 1
-        lr, (beta1, beta2), decay = group["lr"], group["betas"], group["weight_decay"]
-        decay, shrink = (0, 1 - lr * decay) if self._decoupled else (decay, 1)
-        # Both moments start at 0; correcting for that is folded into the rate and eps.
-        unbias = (1 - beta2**steps) ** 0.5
-        rate, eps = lr * unbias / (1 - beta1**steps), group["eps"] * unbias
-        settings = np.array(
-            [beta1, 1 - beta1, beta2, 1 - beta2, decay, shrink, rate, eps, 1e-30], grad.dtype
+        lr, betas, eps, decay = (
+            float(group["lr"]),
+            group["betas"],
+            group["eps"],
+            group["weight_decay"],
         )
+        settings = _settings(steps, lr, *betas, eps, decay, self._decoupled, grad.dtype)
         weight = np.asarray(parameter.data, order="C")
         # Once one parameter has paid for the kernel, it is the quicker way for small ones too.
         self._largest = max(self._largest, grad.size)

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import Tensor, ops
+from mpgraph.autograd import Tensor, grad_enabled, ops
 from mpgraph.autograd.tensor import Hooks, promoted
 from mpgraph.csr.ids import as_count, as_ids
 from mpgraph.csr.sort import sort_edges
-from mpgraph.fusion import EdgeValue, Place
+from mpgraph.fusion.expr import Place, build
+from mpgraph.fusion.plan import evaluate
+from mpgraph.fusion.rewrites import bind
 
 
 class Pattern:
@@ -81,9 +83,10 @@ class SparseTensor(Tensor):
             return SparseTensor(self.pattern, op(self.values, *args[1:], **attrs))
         first, *rest = operands = promoted(op, args)
         if op is ops.matmul and isinstance(first, SparseTensor) and rest[0].ndim == 2:
-            entries = EdgeValue.of(first.values[:, None], first.pattern, label="entry")
-            weight = EdgeValue.of(rest[0], first.pattern, Place.SRC, "weight")
-            return (entries * weight).reduce_at("dst", "sum")
+            # The expression is built directly, since the shapes have been checked already.
+            entry = bind(first.values, Place.EDGE, False, "entry", shape=())
+            weight = bind(rest[0], Place.SRC, grad_enabled(), "weight")
+            return evaluate(build(ops.multiply, [entry, weight], {}), first.pattern, "sum")
         return op(
             *(Tensor.borrow(x.data) if isinstance(x, SparseTensor) else x for x in operands),
             **attrs,

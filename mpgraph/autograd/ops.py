@@ -327,7 +327,7 @@ def is_basic(key: tuple[Any, ...]) -> bool:
 
 
 def _picks_rows(key: tuple[Any, ...]) -> bool:
-    return len(key) == 1 and not is_basic(key) and key[0].ndim == 1 and key[0].dtype.kind in "iu"
+    return len(key) == 1 and getattr(key[0], "ndim", 0) == 1 and key[0].dtype.kind in "iu"
 
 
 def _index(x: np.ndarray, key: tuple[Any, ...]) -> np.ndarray:

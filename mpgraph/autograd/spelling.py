@@ -185,7 +185,7 @@ class ArrayLike(ops.Operand):
 def _index_part(part: Any) -> Any:
     if part is None or part is Ellipsis or isinstance(part, slice):
         return part
-    if isinstance(part, int | np.integer) and not isinstance(part, bool):
+    if isinstance(part, (int, np.integer)) and not isinstance(part, bool):
         return int(part)
     array = np.array(part)  # A copy, since the tape keeps it.
     return array if array.size or array.dtype == bool else array.astype(np.intp)

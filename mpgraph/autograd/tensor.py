@@ -153,11 +153,23 @@ class Tensor(ArrayLike):
         return answer
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        # For `sparse @ tensor`, SciPy would convert the Tensor and drop its gradient. It hands the
-        # product to `__rmatmul__` only if the conversion gives an opaque object.
-        if sys._getframe(1).f_code.co_name == "_matmul_dispatch":
-            return np.array(None)
+        # SciPy's sparse arithmetic converts a Tensor without asking, which would drop its gradient.
+        caller = sys._getframe(1)
+        if caller.f_globals.get("__name__", "").startswith("scipy.sparse."):
+            if caller.f_back and caller.f_back.f_code.co_name == "__matmul__":
+                return np.array(None)  # On seeing an opaque object, it calls our `__rmatmul__`.
+            if self.requires_grad and grad_enabled():
+                raise TypeError(
+                    "SciPy would drop this Tensor's gradient. Write `matrix @ tensor` for a matrix "
+                    "product, put the Tensor first for any other operator, or call .numpy()."
+                )
         return np.array(self.data, dtype, copy=copy)
+
+    def __floordiv__(self, other: Any) -> "Tensor":
+        return result(np.floor_divide(self, other))
+
+    def __mod__(self, other: Any) -> "Tensor":
+        return result(np.mod(self, other))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -219,9 +231,10 @@ def numeric(data: Any) -> np.ndarray:
 
 def frozen(data: Any, dtype: np.dtype | None = None) -> np.ndarray:
     """`data` as an array that nobody can write to: itself if it already is one, else a copy."""
-    array = numeric(data)
+    is_tensor = isinstance(data, Tensor)
+    array = data.data if is_tensor else numeric(data)
     fits = array.dtype.isnative and (dtype is None or dtype == array.dtype)
-    if not (fits and (isinstance(data, Tensor) or all(map(_is_read_only, bases(array))))):
+    if not (fits and (is_tensor or all(map(_is_read_only, bases(array))))):
         array = bulk.copy(array, dtype)
         array.setflags(write=False)
     return array
@@ -233,7 +246,7 @@ def _is_read_only(memory: Any) -> bool:
     return (
         memoryview(memory).readonly
         if isinstance(memory, mmap.mmap)
-        else isinstance(memory, bytes | Lease)
+        else isinstance(memory, (bytes, Lease))
     )
 
 

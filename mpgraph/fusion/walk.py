@@ -5,13 +5,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mpgraph.runtime import empty
+from mpgraph.runtime import chunk_count, empty
 
 # A longer row is cut into pieces whose results are merged afterwards, in float64. That bounds the
 # rounding error of a sum and a kernel's scratch memory, and lets threads share a hub.
 LONGEST_ROW = 2048
 PIECE = 512
-MAX_CHUNKS = 256
 
 
 class Domain(Protocol):
@@ -83,7 +82,7 @@ class Walk:
 
     def chunks(self, wanted: int) -> np.ndarray:
         """Bounds of runs of pieces with about equally many edges. Threads play no part in them."""
-        count = MAX_CHUNKS if wanted >= MAX_CHUNKS else 1 << (wanted >> 1).bit_length()
+        count = chunk_count(wanted)
         if count not in self._chunks:
             self._chunks[count] = self.indptr.searchsorted(
                 np.arange(count + 1) * self.num_edges // count

@@ -10,13 +10,14 @@ from mpgraph.runtime.kernels import kernel
 from mpgraph.runtime.machine import MachineCode, compile_source, native_lanes
 from mpgraph.runtime.products import matmul
 from mpgraph.runtime.settings import backend, current_backend, is_small
-from mpgraph.runtime.threads import get_num_threads, run, set_num_threads
+from mpgraph.runtime.threads import chunk_count, get_num_threads, run, set_num_threads
 
 __all__ = [
     "MachineCode",
     "backend",
     "bulk",
     "cache",
+    "chunk_count",
     "compile_source",
     "current_backend",
     "empty",

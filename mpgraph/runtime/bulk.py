@@ -1,37 +1,77 @@
 """Copying, adding and indexing whole arrays: into pooled memory, and on all threads when large."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpgraph.runtime.buffers import empty
+from mpgraph.runtime.buffers import SMALLEST, empty
 from mpgraph.runtime.kernels import kernel
 from mpgraph.runtime.settings import is_small
-from mpgraph.runtime.threads import get_num_threads, parallel_map
+from mpgraph.runtime.threads import get_num_threads
 
-THREADED_BYTES = 1 << 20
-
-
-def _num_parts(out: np.ndarray) -> int:
-    return max(1, min(out.nbytes // THREADED_BYTES, get_num_threads(), *out.shape[:1]))
+THREADED_BYTES = 1 << 18  # Below this, NumPy is as quick as a kernel.
+CHUNK = 1 << 14
 
 
-def _by_rows(write: Callable[..., object], out: np.ndarray, *inputs: np.ndarray) -> np.ndarray:
-    """`write(out, *inputs)`, with the rows shared out among the threads."""
-    parts = _num_parts(out)
-    if parts == 1:
-        write(out, *inputs)
-    else:
-        pieces = list(zip(*(np.array_split(array, parts) for array in (out, *inputs))))
-        parallel_map(lambda i: write(*pieces[i]), parts)
-    return out
+@kernel
+def _copy(chunk: int, out: np.ndarray, array: np.ndarray) -> None:
+    for i in range(chunk * CHUNK, min((chunk + 1) * CHUNK, len(out))):
+        out[i] = array[i]
+
+
+@kernel
+def _clear(chunk: int, out: np.ndarray) -> None:
+    for i in range(chunk * CHUNK, min((chunk + 1) * CHUNK, len(out))):
+        out[i] = 0
+
+
+@kernel
+def _add(chunk: int, out: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    for i in range(chunk * CHUNK, min((chunk + 1) * CHUNK, len(out))):
+        out[i] = a[i] + b[i]
+
+
+@kernel
+def _take_rows(
+    chunk: int, out: np.ndarray, array: np.ndarray, rows: np.ndarray, share: int
+) -> None:
+    width = len(out) // len(rows)
+    for i in range(chunk * share, min((chunk + 1) * share, len(rows))):
+        start = rows[i] * width + (rows[i] < 0) * len(array)
+        for f in range(width):
+            out[i * width + f] = array[start + f]
+
+
+@kernel
+def _add_rows(
+    chunk: int, out: np.ndarray, values: np.ndarray, rows: np.ndarray, share: int
+) -> None:
+    width = len(values) // len(rows)
+    for i in range(len(rows)):
+        start = rows[i] * width + (rows[i] < 0) * len(out)
+        if chunk * share <= start < (chunk + 1) * share:  # Each row has one writer.
+            for f in range(width):
+                out[start + f] += values[i * width + f]
+
+
+def _chunks(out: np.ndarray, *inputs: np.ndarray) -> int:
+    """How many chunks a kernel would write `out` in, or 0 if it is better left to NumPy."""
+    if out.nbytes < THREADED_BYTES or out.dtype.char not in "fd" or is_small(out.size):
+        return 0
+    fits = all(x.flags.c_contiguous and x.dtype == out.dtype for x in inputs)
+    return -(-out.size // CHUNK) * fits
 
 
 def copy(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """A writable, C-contiguous copy in native byte order."""
-    out = empty(array.shape, dtype or array.dtype.newbyteorder("="))
-    return _by_rows(lambda out, part: np.copyto(out, part, "unsafe"), out, array)
+    dtype = dtype or (array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
+    if array.nbytes < SMALLEST:
+        return array.astype(dtype, order="C", subok=False)
+    out = empty(array.shape, dtype)
+    if chunks := _chunks(out, array):
+        _copy(out, array, chunks=chunks)
+    else:
+        np.copyto(out, array, "unsafe")
+    return out
 
 
 def contiguous(array: np.ndarray) -> np.ndarray:
@@ -39,41 +79,47 @@ def contiguous(array: np.ndarray) -> np.ndarray:
 
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    return _by_rows(lambda out: out.fill(0), empty(shape, dtype))
+    out = empty(shape, dtype)
+    if chunks := _chunks(out):
+        _clear(out, chunks=chunks)
+    else:
+        out.fill(0)
+    return out
 
 
 def add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """`a + b`, for arrays of one shape and dtype."""
-    return _by_rows(lambda out, a, b: np.add(a, b, out=out), empty(a.shape, a.dtype), a, b)
+    """`a + b`, in the shape and dtype of `a`."""
+    out = empty(a.shape, a.dtype)
+    if a.shape == b.shape and (chunks := _chunks(out, a, b)):
+        _add(out, a, b, chunks=chunks)
+        return out
+    return np.add(a, b, out=out)
 
 
 def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`array[rows]`, for a 1-D integer array `rows`."""
-    out = empty(rows.shape + array.shape[1:], array.dtype)
-    if out.nbytes < THREADED_BYTES or not -len(array) <= rows.min() <= rows.max() < len(array):
-        return array.take(rows, axis=0)
-    # In its default mode, `take` writes into a buffer of its own first.
-    return _by_rows(lambda out, part: array.take(part, 0, out, "wrap"), out, rows)
-
-
-@kernel
-def _add_rows(
-    chunk: int, values: np.ndarray, rows: np.ndarray, out: np.ndarray, width: int, share: int
-) -> None:
-    for i in range(len(rows)):
-        row = rows[i] + (rows[i] < 0) * (len(out) // width)
-        if chunk * share <= row < (chunk + 1) * share:  # Each row has one writer.
-            for f in range(width):
-                out[row * width + f] += values[i * width + f]
+    if len(rows) * array[:1].nbytes >= THREADED_BYTES:
+        out = empty(rows.shape + array.shape[1:], array.dtype)
+        if (chunks := _chunks(out, array)) and -len(array) <= rows.min() <= rows.max() < len(array):
+            _take_rows(
+                out,
+                array,
+                np.ascontiguousarray(rows, np.int64),
+                -(-len(rows) // chunks),
+                chunks=chunks,
+            )
+            return out
+    # `take` is the quicker, but would first copy the whole of a strided array.
+    return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
 
 
 def add_rows(values: np.ndarray, rows: np.ndarray, num_rows: int) -> np.ndarray:
     """The gradient of `take_rows`, which has checked `rows`: `out[rows[i]] += values[i]`."""
     out = zeros((num_rows, *values.shape[1:]), values.dtype)
-    if is_small(values.size) or values.size < 4096 or values.dtype.itemsize not in (4, 8):
+    if not values.size or is_small(out.size + 8 * values.size) or values.dtype.char not in "fd":
         np.add.at(out, rows, values)
     else:
-        parts, rows = _num_parts(values), np.ascontiguousarray(rows, np.int64)
-        width, share = values.size // len(rows), -(-num_rows // parts)
-        _add_rows(contiguous(values), rows, out, width, share, chunks=parts)
+        parts = get_num_threads() if values.nbytes >= THREADED_BYTES else 1
+        rows = np.ascontiguousarray(rows, np.int64)
+        _add_rows(out, contiguous(values), rows, -(-out.size // parts), chunks=parts)
     return out

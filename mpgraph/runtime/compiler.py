@@ -101,7 +101,13 @@ def compile_to_object(function: Callable, kinds: Sequence[str]) -> bytes:
     # Generated kernels bring their own vectors; unrolling them would only slow the compile.
     tuning.loop_vectorization = tuning.loop_unrolling = function.__module__ != machine.__name__
     passes = llvm.create_pass_builder(cpu, tuning)
-    passes.getModulePassManager().run(module, passes)
+    # LLVM 22's VectorCombine aborts the process on a one-lane select that is then spread. The
+    # option is the whole process's, and the compiler lock keeps Numba's other users from seeing it.
+    llvm.set_option("", "--disable-vector-combine=true")
+    try:
+        passes.getModulePassManager().run(module, passes)
+    finally:
+        llvm.set_option("", "--disable-vector-combine=false")
     # A later process loads this without Numba, where a call into its runtime would abort.
     needed = [f.name for f in module.functions if f.is_declaration]
     assert not [n for n in needed if n.startswith(("numba", "_ZN", "NRT_", "Py"))], needed

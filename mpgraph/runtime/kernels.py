@@ -1,6 +1,5 @@
 """Hand-written loops, compiled, cached and threaded in the same way as the generated ones."""
 
-import functools
 import struct
 from collections.abc import Callable
 from pathlib import Path
@@ -11,20 +10,13 @@ import numpy as np
 from mpgraph.runtime.machine import FLOAT, INT, MachineCode
 from mpgraph.runtime.threads import get_num_threads, run
 
-
-def _kind_and_word(argument: Any) -> tuple[str, int]:
-    if isinstance(argument, np.ndarray):
-        if not (argument.flags.c_contiguous and argument.dtype.isnative):
-            raise TypeError("Kernels take C-contiguous arrays in native byte order.")
-        return _dtype_name(argument.dtype), id(argument)
-    if isinstance(argument, float | np.floating):
-        return FLOAT, struct.unpack("q", struct.pack("d", argument))[0]
-    return INT, (int(argument) + 2**63) % 2**64 - 2**63  # A 64-bit seed keeps its bits.
+_FLOATS = float | np.floating
 
 
-@functools.cache
-def _dtype_name(dtype: np.dtype) -> str:
-    return dtype.name
+def _scalar_word(number: Any) -> int:
+    if isinstance(number, _FLOATS):
+        return struct.unpack("q", struct.pack("d", number))[0]
+    return (int(number) + 2**63) % 2**64 - 2**63  # A 64-bit seed keeps its bits.
 
 
 class kernel:
@@ -36,15 +28,32 @@ class kernel:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
-        self._compiled: dict[tuple[str, ...], MachineCode] = {}
+        self._compiled: dict[tuple[Any, ...], MachineCode] = {}
 
     def __call__(self, *arguments: Any, chunks: int = 1) -> None:
-        kinds, words = zip(*map(_kind_and_word, arguments))
-        if kinds not in self._compiled:
-            module = Path(self.function.__code__.co_filename).read_text(encoding="utf-8")
-            text = self.function.__qualname__ + module
-            self._compiled[kinds] = MachineCode(text, lambda: self.function, kinds)
-        run(self._compiled[kinds].address, words, chunks, min(chunks, get_num_threads()))
+        types: list[Any] = []  # A dtype for an array; for a number, whether it is a float.
+        words = []
+        for argument in arguments:
+            if not isinstance(argument, np.ndarray):
+                types.append(isinstance(argument, _FLOATS))
+                words.append(_scalar_word(argument))
+            elif argument.flags.c_contiguous:
+                types.append(argument.dtype)
+                words.append(id(argument))
+            else:
+                raise TypeError("Kernels take C-contiguous arrays.")
+        code = self._compiled.get(tuple(types)) or self._compile(tuple(types))
+        run(code.address, words, chunks, min(chunks, get_num_threads()))
+
+    def _compile(self, types: tuple[Any, ...]) -> MachineCode:
+        if not all(getattr(kind, "isnative", True) for kind in types):
+            raise TypeError("Kernels take arrays in native byte order.")
+        kinds = [
+            kind.name if isinstance(kind, np.dtype) else FLOAT if kind else INT for kind in types
+        ]
+        module = Path(self.function.__code__.co_filename).read_text(encoding="utf-8")
+        code = MachineCode(self.function.__qualname__ + module, lambda: self.function, kinds)
+        return self._compiled.setdefault(types, code)
 
     def interpreted(self, *arguments: Any, chunks: int = 1) -> None:
         """Run as plain Python, for inputs too small to be worth a compile."""

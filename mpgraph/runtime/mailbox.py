@@ -5,7 +5,8 @@ it sleeps on. Row 0 has the C functions that wait on and open a lock, and a lock
 A mailbox holds 0, the address of a job on offer, or that address + 1 while the helper works on it.
 
 A job is: the board, its own address, the chunk function, the numbers of chunks and of workers, a
-count of failures, a count of claimed chunks for each worker's share, then the function's words.
+count of failures, a count of claimed chunks for each worker's share (each a cache line from the
+rest), then the function's words.
 """
 
 from typing import Any
@@ -18,7 +19,8 @@ from mpgraph.runtime.vector_ir import I64, call
 
 MAILBOX, ASLEEP, LOCK = range(3)
 WAIT, OPEN = range(2)
-FUNCTION, CHUNKS, WORKERS, FAILURES, CLAIMED = range(2, 7)
+FUNCTION, CHUNKS, WORKERS, FAILURES = range(2, 6)
+CLAIMED = 13
 # Some 300 us. Waking a sleeping helper takes about as long as a small kernel.
 SPINS = 16000
 
@@ -67,11 +69,11 @@ call_at = _on_words(4, _call_at)
 def work(job: int, worker: int) -> None:
     """Do one's own share, whose rows may still be in this core's cache, then help with the rest."""
     chunks, workers = read(job, CHUNKS), read(job, WORKERS)
-    words = job + 8 * (CLAIMED + workers)
+    words = job + 8 * (CLAIMED + 1 + 8 * workers)
     for turn in range(workers):
         share = (worker + turn) % workers
         while True:
-            chunk = share * chunks // workers + add(job, CLAIMED + share, 1)
+            chunk = share * chunks // workers + add(job, CLAIMED + 8 * share, 1)
             if chunk >= (share + 1) * chunks // workers:
                 break
             if call_at(read(job, FUNCTION), words, chunk, worker):

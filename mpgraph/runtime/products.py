@@ -12,11 +12,12 @@ from mpgraph.runtime import blas, bulk
 from mpgraph.runtime.buffers import empty
 from mpgraph.runtime.machine import INT, MachineCode, compile_source, native_lanes
 from mpgraph.runtime.settings import current_backend
-from mpgraph.runtime.threads import get_num_threads, run
+from mpgraph.runtime.threads import chunk_count, get_num_threads, run
 
-MIN_ROWS = 512
+MIN_ROWS = 128
+MIN_WORK = 1 << 17  # Multiply-adds.
 MAX_SMALL_BYTES = 1 << 18  # The small matrix must stay in a core's own cache.
-CHUNK_WORK = 1 << 20  # Multiply-adds.
+CHUNK_WORK = 1 << 18
 TILE_ROWS = 6
 STRIP = 128  # Rows of the tall matrices that are multiplied while they are in the cache.
 
@@ -68,13 +69,11 @@ def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         and a.dtype.char in "fd"
         and a.shape[1] == len(b)
     ):
-        (rows, inner), columns = a.shape, b.shape[1]
-        small = min(rows, inner) * columns * a.itemsize
-        worthwhile = max(rows, inner) >= MIN_ROWS and min(rows, inner, columns) > 0
+        (short, tall), columns = sorted(a.shape), b.shape[1]
+        is_tall = tall >= MIN_ROWS and a.size * columns >= MIN_WORK
         if (
-            worthwhile
-            and max(min(rows, inner), columns) <= max(rows, inner)
-            and small <= MAX_SMALL_BYTES
+            is_tall
+            and short * columns * a.itemsize <= MAX_SMALL_BYTES
             and current_backend() != "numpy"
         ):
             return _tall_product(a, b)
@@ -91,15 +90,15 @@ def _tall_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     tiles = -(-columns // widest)
     tile_columns = min(columns, -(-columns // (tiles * lanes)) * lanes)
     code = _kernel(min(rows, TILE_ROWS if tile_columns > lanes else 8), tile_columns, a.dtype)
-    wanted = max(1, rows * inner * max(columns, 16) // CHUNK_WORK)
+    wanted = chunk_count(rows * inner * max(columns, 16) // CHUNK_WORK)
     if rows >= inner:
-        share = max(-(-rows // min(wanted, 256) // 24), 1) * 24  # Whole tiles of 6 or 8 rows.
+        share = max(-(-rows // wanted // 24), 1) * 24  # Whole tiles of 6 or 8 rows.
         chunks, shares, out = -(-rows // share), (share, 0), empty((rows, columns), a.dtype)
     else:
         # A weight's gradient, x.T @ g: each chunk sums over its own part of the long axis.
-        share = -(-inner // min(wanted, 64, inner // (8 * STRIP) + 1))
+        share = -(-inner // min(wanted, 64, chunk_count(inner // (4 * STRIP))))
         chunks, shares = -(-inner // share), (0, share)
         out = empty((chunks, 2, rows, columns), a.dtype)
     words = (id(memory), id(b), id(out), rows, inner, columns, *steps, *shares)
     run(code.address, words, chunks, min(chunks, get_num_threads()))
-    return out if rows >= inner else out[:, 0].sum(0)
+    return out if rows >= inner else np.add.reduce(out[:, 0])

@@ -90,6 +90,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # Threads do not survive a fork.
 
 
+def chunk_count(units: int) -> int:
+    """A power of two, for work of that many units of a few microseconds. Threads play no part.
+
+    A few chunks get threads going early. Many more would cost more to claim than they balance.
+    """
+    return 1 << (min(max(min(units, 8), units // 8), 256) >> 1).bit_length()
+
+
 def run(function: int, words: Iterable[int], chunks: int, workers: int) -> None:
     """Call the `ChunkFunction` at an address for each chunk, and return when all are done.
 
@@ -100,7 +108,9 @@ def run(function: int, words: Iterable[int], chunks: int, workers: int) -> None:
         if pool.size < workers:
             pool.grow(workers)
         # The layout that `mailbox` describes.
-        job = array("q", (pool.address, 0, function, chunks, workers, 0, *(0,) * workers, *words))
+        job = array(
+            "q", (pool.address, 0, function, chunks, workers, 0, *(0,) * (8 * workers + 8), *words)
+        )
         job[1] = address = job.buffer_info()[0]
         pool.take_part(address, 0, 0)
         failed = job[5]
