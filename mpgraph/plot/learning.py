@@ -72,11 +72,16 @@ def embeddings(x: Any, labels: Any, class_names: Sequence[str] | None = None) ->
     for i, label in enumerate(np.unique(labels[labels >= 0])):
         name = literal(label if class_names is None else class_names[label])
         marker = MARKERS[i // 10 % len(MARKERS)]  # There are ten colours.
-        axes.scatter(*points[labels == label].T, c=f"C{i}", marker=marker, label=name, **style)
+        own = points[labels == label]
+        axes.scatter(own[:, 0], own[:, 1], color=f"C{i}", marker=marker, label=name, **style)
     axes.set(xlabel=f"first {axis_name}", ylabel=f"second {axis_name}")
     axes.spines[["top", "right"]].set_visible(False)
     columns = 1 + len(axes.collections) // 18
-    legend = figure.legend(loc="outside right center", frameon=False, ncols=columns)
+    dots = list(
+        axes.collections
+    )  # Named outright, since a label with a leading _ would be skipped.
+    names = [str(some.get_label()) for some in dots]
+    legend = figure.legend(dots, names, loc="outside right center", frameon=False, ncols=columns)
     for handle in legend.legend_handles:
         handle.set_sizes([40])  # type: ignore[union-attr]
     return figure
