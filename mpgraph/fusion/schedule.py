@@ -162,14 +162,14 @@ class Schedule:
             self._buffers[output.winner, None] = sink.winner
         self._sinks.append(sink)
 
-    def _term(self, expr: Expr, view: View, axes: Shape, compute: bool = False) -> Term:
-        """`expr` as a loop over `axes` sees it. With `compute`, it is not read from scratch."""
-        key = (id(expr), view, axes, compute)
+    def _term(self, expr: Expr, view: View, axes: Shape) -> Term:
+        """`expr` as a loop over `axes` sees it."""
+        key = (id(expr), view, axes)
         if key not in self._terms:
-            self._terms[key] = self._new_term(expr, view, axes, compute)
+            self._terms[key] = self._new_term(expr, view, axes)
         return self._terms[key]
 
-    def _new_term(self, expr: Expr, view: View, axes: Shape, compute: bool) -> Term:
+    def _new_term(self, expr: Expr, view: View, axes: Shape) -> Term:
         op = expr.op
         if op is INPUT:
             return Term(INPUT, expr.dtype, buffer=self._input(expr), view=view)
@@ -177,10 +177,10 @@ class Schedule:
             return Term(op, expr.dtype, attrs=expr.attrs)
         views = self._operand_views(expr, view, axes)
         spread = 0 in view.strides and expr.cost >= COSTLY and expr.place & ~PLACE_OF[self.end]
-        if views is None or (not compute and (op is KEEP or (spread and op.kind is not Kind.MOVE))):
+        if views is None or op is KEEP or (spread and op.kind is not Kind.MOVE):
             return Term(INPUT, expr.dtype, buffer=self._scratch(expr), view=view)
         args = [self._term(arg, seen, axes) for arg, seen in zip(expr.args, views)]
-        if op.kind is Kind.MOVE or op is KEEP:
+        if op.kind is Kind.MOVE:
             return args[0]
         return Term(op, expr.dtype, args, expr.attrs, expr.label)
 
@@ -216,7 +216,7 @@ class Schedule:
 
         def write(part: Expr, view: View, how: str = "store") -> None:
             axes = loop_axes(part.shape)
-            value = self._term(part, view_of(part.shape), axes, compute=part is expr)
+            value = self._term(part, view_of(part.shape), axes)
             self._sinks.append(Sink(axes, value, buffer, view, how))
 
         first = expr.args[0]
@@ -235,7 +235,7 @@ class Schedule:
             self.padded.add(buffer)
             write(first, view_of(first.shape, expr.attrs["strides"], expr.attrs["offset"]))
         else:
-            write(expr, view_of(expr.shape))
+            write(first if expr.op is KEEP else expr, view_of(expr.shape))
         return buffer
 
     def _grouped(self) -> Iterator[list[Sink]]:

@@ -97,7 +97,7 @@ def compile_to_object(function: Callable, kinds: Sequence[str]) -> bytes:
         if not symbol.is_declaration and not symbol.name.startswith((machine.ENTRY, "llvm.")):
             symbol.linkage = "internal"
     cpu = machine.target_machine()
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
     # Generated kernels bring their own vectors; unrolling them would only slow the compile.
     tuning.loop_vectorization = tuning.loop_unrolling = function.__module__ != machine.__name__
     passes = llvm.create_pass_builder(cpu, tuning)
