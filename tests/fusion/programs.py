@@ -26,12 +26,13 @@ NAMED_REDUCERS = ["sum", "sum", "sum", "mean", "max", "min"]
 REDUCERS = [*NAMED_REDUCERS, "var", "std", "logsumexp"]
 SHORT = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8]
 WIDE = [9, 12, 15, 16, 17, 24, 31, 32, 33, 40, 63, 64, 65, 67, 100, 129, 131, 200, 257, 301]
-MAX_WIDTH = 700
+GRAPHS = {"empty": 1, "one": 1, "few": 10, "dense": 10, "hub": 5, "many nodes": 4}  # How often.
 
 
 def awkward_edges(kind, num_nodes, rng):
     """The last node is isolated; the one before it only sends, and the third last only receives."""
-    count = {"empty": 0, "one": 1, "few": num_nodes, "dense": 20 * num_nodes, "hub": 30}[kind]
+    counts = {"empty": 0, "one": 1, "dense": 20 * num_nodes, "hub": 30, "many nodes": 1500}
+    count = counts.get(kind, num_nodes)
     edges = rng.integers(0, num_nodes - 3, (count, 2))  # With duplicates and self-loops.
     edges[1:2, 0], edges[2:3, 1] = num_nodes - 2, num_nodes - 3
     if kind == "hub":
@@ -49,8 +50,8 @@ class Program:
 
     def __init__(self, random):
         self.random, self.rng = random, np.random.default_rng(random.getrandbits(32))
-        self.kind = random.choices(["empty", "one", "few", "dense", "hub"], [1, 1, 12, 12, 5])[0]
-        self.num_nodes = random.randint(4, 11)
+        [self.kind] = random.choices(list(GRAPHS), list(GRAPHS.values()))
+        self.num_nodes = random.randint(4, 11) + 700 * (self.kind == "many nodes")
         self.edges = awkward_edges(self.kind, self.num_nodes, self.rng)
         self.dtype = random.choice([np.float32, np.float64])
         self.end, self.other_end = random.choice([("dst", "src"), ("dst", "src"), ("src", "dst")])
@@ -87,7 +88,7 @@ class Program:
         return tuple(shape) if self._fits(shape) else self._new_shape()
 
     def _fits(self, shape):
-        return len(shape) <= 3 and math.prod(shape) <= (140 if self.kind == "hub" else MAX_WIDTH)
+        return len(shape) <= 3 and math.prod(shape) <= (140 if len(self.edges) > 1000 else 700)
 
     def _shape(self, value):
         return self._scope[value].shape[1:]

@@ -74,6 +74,20 @@ def check_finite_differences(program):
     assert abs((left + right) / 2 - expected) <= 1e-5 * scale + 2 * abs(left - right)
 
 
+def check_nan(program, backend):
+    """A NaN in each node and edge feature must reach the same results."""
+    tensors, rng = program.tensors(), np.random.default_rng(4)
+    for name, x in tensors.items():
+        if name[0] != "p" and x.size:
+            x.data = np.where(
+                np.arange(x.size).reshape(x.shape) == rng.integers(x.size), np.nan, x.data
+            )
+    with mp.backend("numpy"):
+        expected = program.run_plainly(tensors).numpy()
+    with mp.backend(backend):
+        np.testing.assert_array_equal(np.isnan(program.run(tensors).numpy()), np.isnan(expected))
+
+
 def check(program, backends):
     exact, tolerance = exact_outcome(program)
     for backend in backends:
@@ -87,6 +101,7 @@ def check(program, backends):
                 equal_nan=False,
                 err_msg=f"{name} on {backend}",
             )
+        check_nan(program, backend)
     check_finite_differences(program)
 
 
