@@ -54,7 +54,10 @@ def graph_norm(graph: Graph, feature: Any) -> Tensor:
 
 
 def membership(graph: Graph) -> BiGraph:
-    """An edge from each node of a batch to its graph, so that pooling is message passing."""
+    """An edge from each node of a batch to its graph, so that pooling is message passing.
+
+    Edge i is node i's, so node rows serve as its edge features.
+    """
     derived = require_graph(graph).topology.derived
     if "membership" not in derived:
         nodes = np.arange(graph.num_nodes, dtype=np.int32)

@@ -8,6 +8,7 @@ import numpy as np
 from mpgraph import math
 from mpgraph.autograd import Tensor, generator
 from mpgraph.autograd.functions import concat, sigmoid, tanh
+from mpgraph.autograd.tensor import is_sparse
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count
 from mpgraph.graph import Graph
@@ -58,10 +59,14 @@ class GlobalAttention(Module):
     def forward(self, graph: Graph, x: Any) -> Tensor:
         """(N, F) to (G, the width of `nn`)."""
         x, to_graphs = node_rows(graph, x), membership(graph)
-        x = x[:, None] if x.ndim == 1 else x
-        score, value = self.gate(x), x if self.nn is None else self.nn(x)
-        nodes = {"score": score[:, None] if score.ndim == 1 else score, "value": value}
-        return to_graphs.recv(to_graphs.send(lambda src, dst, edge: src, src_feat=nodes), _attend)
+        if not is_sparse(x):  # As edge values, the rows go through both layers within the kernel.
+            x = to_graphs.send(lambda node, owner, edge: edge, edge_feat=_as_columns(x))
+        msgs = {"score": _as_columns(self.gate(x)), "value": x if self.nn is None else self.nn(x)}
+        return to_graphs.recv(msgs, _attend)
+
+
+def _as_columns(x: Tensor) -> Tensor:
+    return x[:, None] if x.ndim == 1 else x
 
 
 class _LSTM(Module):
@@ -109,8 +114,8 @@ class Set2Set(Module):
         """(N, input_dim) to (G, 2 * input_dim)."""
 
         def message(node: Any, owner: Any, edge: Any) -> dict[str, Tensor]:
-            score = (node["x"] * owner["query"]).sum(axis=-1, keepdims=True)
-            return {"score": score, "value": node["x"]}
+            score = (edge["x"] * owner["query"]).sum(axis=-1, keepdims=True)
+            return {"score": score, "value": edge["x"]}
 
         x, to_graphs = node_rows(graph, x), membership(graph)
         zeros = Tensor(np.zeros((graph.num_graph, self.input_dim), np.float32))
@@ -118,7 +123,7 @@ class Set2Set(Module):
         for _ in range(self.n_iters):
             states = self.lstm(out, states)
             query = states[-1][0]
-            msgs = to_graphs.send(message, src_feat={"x": x}, dst_feat={"query": query})
+            msgs = to_graphs.send(message, dst_feat={"query": query}, edge_feat={"x": x})
             out = concat([query, to_graphs.recv(msgs, _attend)], axis=1)
         return out
 

@@ -269,3 +269,10 @@ def test_work_fused_over_many_nodes_gives_the_reference(make):
     for reference, compiled in zip(*results):
         assert_allclose(compiled, reference, rtol=1e-5, atol=1e-5)
     assert all(array.shape[0] != graph.num_edges for array in plan.materialized)
+
+
+def test_global_attention_takes_any_gate():
+    conv = nn.GCNConv(4, 1)
+    for gate in (lambda x: conv(GRAPH, x), lambda x: x.sum(axis=1), lambda x: x - x.mean(axis=0)):
+        weights = scipy.special.softmax(np.asarray(gate(X)).reshape(5, -1), axis=0)
+        assert_allclose(nn.GlobalAttention(gate)(GRAPH, X), [(weights * X).sum(axis=0)])
