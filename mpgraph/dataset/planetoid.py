@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from mpgraph import safe_pickle
+from mpgraph.csr.ids import check_matrix
 from mpgraph.dataset import download
 from mpgraph.dataset.base import NodeDataset, citation_graph, normalize_rows
 
@@ -88,5 +89,5 @@ def read_planetoid(stem: Path) -> tuple[Any, np.ndarray, np.ndarray, int, np.nda
 def as_matrix(record: safe_pickle.Record) -> scipy.sparse.csr_matrix:
     parts = tuple(np.asarray(record.state[key]) for key in ("data", "indices", "indptr"))
     matrix = scipy.sparse.csr_matrix(parts, record.state["_shape"])
-    matrix.check_format(full_check=True)  # SciPy's own loops trust the indices.
+    check_matrix(matrix)
     return matrix

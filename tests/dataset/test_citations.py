@@ -145,6 +145,14 @@ def test_a_pickle_cannot_run_code(files, tmp_path):
     assert not made.exists()
 
 
+def test_row_pointers_past_the_data_are_refused(files):
+    matrix = scipy.sparse.csr_matrix((2, 3), dtype=np.float32)
+    matrix.indptr[1] = 10**6
+    (files / "ind.citeseer.tx").write_bytes(python2_pickle(matrix))
+    with pytest.raises(ValueError, match="well-formed"):
+        CitationDataset("citeseer", files)
+
+
 def test_damaged_files_give_a_value_error(files):
     rng = np.random.default_rng(0)
     refused = 0
