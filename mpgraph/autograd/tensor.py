@@ -134,14 +134,7 @@ class Tensor(ArrayLike):
     def _unknown_to_the_table(self, function: Any, name: str, args: Any, options: Any) -> Any:
         """Run it on the values, unless that would lose a gradient."""
         found: list[Tensor] = []
-
-        def unwrap(x: Any) -> Any:
-            if isinstance(x, Tensor):
-                found.append(x)
-                return x.data
-            return type(x)(map(unwrap, x)) if type(x) in (list, tuple) else x
-
-        args, options = unwrap(args), {key: unwrap(x) for key, x in options.items()}
+        args, options = _unwrap(args, found), {k: _unwrap(x, found) for k, x in options.items()}
         tracked = grad_enabled() and any(x.requires_grad for x in found)
         if tracked and options.get("out") is not None:
             raise _cut_gradient(name + " with out=")
@@ -203,6 +196,13 @@ class Tensor(ArrayLike):
         name = type(self).__name__ + "("
         values = np.array2string(self.data, separator=", ", prefix=name)
         return f"{name}{values}, {self.dtype}{', requires_grad=True' * self.requires_grad})"
+
+
+def _unwrap(x: Any, found: list[Tensor]) -> Any:
+    if isinstance(x, Tensor):
+        found.append(x)
+        return x.data
+    return type(x)(_unwrap(part, found) for part in x) if type(x) in (list, tuple) else x
 
 
 def _restore(kind: type[Tensor], array: np.ndarray, requires_grad: bool) -> Tensor:

@@ -178,17 +178,17 @@ def composed(expr: Expr) -> Expr:
 
 def in_order(roots: Iterable[Expr]) -> list[Expr]:
     """Every node once, operands first."""
-    ordered: dict[Expr, None] = {}
+    return list(_visit(roots, {}))
 
-    def visit(expr: Expr) -> None:
+
+def _visit(exprs: Iterable[Expr], ordered: dict[Expr, None]) -> dict[Expr, None]:
+    # Not a closure: one that calls itself is a reference cycle, and would keep the inputs alive.
+    for expr in exprs:
         if expr not in ordered:
-            for arg in expr.args:
-                visit(arg)
+            if expr.args:
+                _visit(expr.args, ordered)
             ordered[expr] = None
-
-    for root in roots:
-        visit(root)
-    return list(ordered)
+    return ordered
 
 
 def transform(roots: Sequence[Expr], change: Callable[[Expr], Expr]) -> list[Expr]:
@@ -222,24 +222,16 @@ def split(root: Expr) -> tuple[Signature, list[Expr]]:
     numbers: dict[Expr, int] = {}
     entries: list[tuple[Any, ...]] = []
     inputs: list[Expr] = []
-
-    def visit(expr: Expr) -> int:
-        number = numbers.get(expr)
-        if number is None:
-            if expr.op is INPUT:
-                slot = expr.attrs["slot"] if expr.source is None else len(inputs)
-                entries.append((INPUT, slot, expr.place, expr.shape, expr.dtype, expr.tracked))
-                if expr.source is not None:
-                    inputs.append(expr)
-            else:
-                args = tuple(map(visit, expr.args))
-                entries.append(
-                    (expr.op, args, tuple(expr.attrs.items()), expr.shape, expr.dtype, expr.label)
-                )
-            number = numbers[expr] = len(entries) - 1
-        return number
-
-    visit(root)
+    for expr in in_order([root]):
+        numbers[expr] = len(entries)
+        if expr.op is INPUT:
+            slot = expr.attrs["slot"] if expr.source is None else len(inputs)
+            entries.append((INPUT, slot, expr.place, expr.shape, expr.dtype, expr.tracked))
+            if expr.source is not None:
+                inputs.append(expr)
+        else:
+            args = tuple(map(numbers.__getitem__, expr.args))
+            entries.append((expr.op, args, tuple(expr.attrs.items()), expr.shape, expr.dtype))
     return tuple(entries), inputs
 
 
@@ -250,10 +242,8 @@ def join(signature: Signature) -> Expr:
         if op is INPUT:
             nodes.append(leaf(*rest))
         else:
-            args, attrs, shape, dtype, label = rest
-            nodes.append(
-                Expr(op, [nodes[i] for i in args], dict(attrs), shape, dtype).labelled(label)
-            )
+            args, attrs, shape, dtype = rest
+            nodes.append(Expr(op, [nodes[i] for i in args], dict(attrs), shape, dtype))
     return nodes[-1]
 
 

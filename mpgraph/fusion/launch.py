@@ -34,15 +34,13 @@ class Kernel:
         self.work_per_edge = sum(stage.work_per_edge for stage in self.schedule.stages)
         self._code: dict[bool, MachineCode] = {}
 
-    def source(self, labels: Sequence[str] = (), careful: bool = False) -> str:
-        return KernelPrinter(self.schedule, labels, careful).source(self.name)
-
     def _address(self, careful: bool) -> int:
         if careful not in self._code:
             kinds = [*COMMON_ARGUMENTS.values(), *(b.dtype.name for b in self.schedule.buffers)]
             kinds += ["bool"] * self.schedule.has_extremes
             # Without the labels, so that no text of the user's ever becomes code.
-            self._code[careful] = compile_source(self.source((), careful), self.name, tuple(kinds))
+            source = KernelPrinter(self.schedule, {}, careful).source(self.name)
+            self._code[careful] = compile_source(source, self.name, tuple(kinds))
         return self._code[careful].address
 
     def launch(self, domain: Domain, walk: Walk, slots: Slots) -> None:

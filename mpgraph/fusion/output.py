@@ -48,7 +48,7 @@ class Slots(dict[Any, np.ndarray]):
     """A plan's arrays. Those that follow from the structure alone are made when first read."""
 
     def __init__(
-        self, domain: Domain, labels: Sequence[str], reason: str = "", fill: float = 0
+        self, domain: Domain, labels: dict[Any, str], reason: str = "", fill: float = 0
     ) -> None:
         self.domain, self.fill = domain, fill
         self.labels, self.reason = labels, reason  # For `mp.explain`.

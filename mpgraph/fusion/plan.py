@@ -124,7 +124,11 @@ class Plan:
             Output(top.attrs["slot"], "top", score, score.shape),
             Output(total.attrs["slot"], "sum", unscaled, score.shape),
         ]
-        return outputs, unscaled, WEIGHT(score.labelled("score"), top, total, end=end)
+        return (
+            outputs,
+            unscaled,
+            WEIGHT(score.labelled("score"), top, total, end=end).labelled("weight"),
+        )
 
     def _resolve_softmaxes(self, roots: Sequence[Expr]) -> list[Expr]:
         """Give each softmax a step that finds its statistics; after that it is elementwise."""
@@ -250,10 +254,22 @@ def plan_for(signature: Signature, how: str, end: str) -> Plan:
 
 
 def evaluate(
-    root: Expr, domain: Domain, how: str, end: str = "dst", reason: str = "", fill: float = 0
+    root: Expr,
+    domain: Domain,
+    how: str,
+    end: str = "dst",
+    reason: str = "",
+    fill: float = 0,
+    name: str = "",
 ) -> Tensor:
-    """Compute an expression whose inputs hold Tensors. `reason` is why a per-edge array is built."""
+    """Compute an expression whose inputs hold Tensors.
+
+    For `mp.explain`: `reason` is why a per-edge array is built, and `name` what to call the result.
+    """
     signature, inputs = split(root)
     tensors = [x.source if isinstance(x.source, Tensor) else x.source() for x in inputs]
-    slots = Slots(domain, [x.label for x in inputs], reason, fill)
+    slots = Slots(domain, {}, reason, fill)
+    for slot, x in enumerate(inputs):
+        slots.labels[slot] = x.label
+    slots.labels["out"] = name
     return plan_for(signature, how, end).run(domain, tensors, slots)

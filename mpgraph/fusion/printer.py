@@ -4,7 +4,7 @@ An edge `e` runs from `u` to `v`; `g` counts groups, such as heads, and `f` feat
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from mpgraph.autograd import ops
@@ -12,7 +12,7 @@ from mpgraph.fusion.expr import CONSTANT, EDGE_ID
 from mpgraph.fusion.layout import PER_EDGE, Buffer, Home, View
 from mpgraph.fusion.output import start_value
 from mpgraph.fusion.schedule import Schedule, Sink, Stage, Term, is_indexed
-from mpgraph.fusion.source import Names, Scope, Value, block, full, literal, type_name
+from mpgraph.fusion.source import Names, Scope, Value, block, full, identifier, literal, type_name
 
 # Every kernel's first arguments, after `chunk` and `worker`. Its buffers follow.
 COMMON_ARGUMENTS = {
@@ -31,33 +31,31 @@ QUICK = EXACT | {"max": "larger({}, {})", "top": "larger({}, {})", "min": "small
 
 
 class KernelPrinter:
-    """`labels` name the numbered inputs.
+    """`labels` give some slots better names.
 
     A max or min that is not `careful` skips NaN, and only sets `met_nan[0]` if it may have met one.
     """
 
     def __init__(
-        self, schedule: Schedule, labels: Sequence[str] = (), careful: bool = False
+        self, schedule: Schedule, labels: Mapping[Any, str], careful: bool = False
     ) -> None:
         self.schedule, self.labels, self.careful = schedule, labels, careful
         self.own, self.other = ("v", "u") if schedule.end == "dst" else ("u", "v")
         self.names = Names()
-        self.arrays = {
-            buffer: self.names.new(self._array_name(buffer)) for buffer in schedule.buffers
-        }
+        self._hints = {buffer.slot: buffer.hint for buffer in schedule.buffers}
+        self.arrays = {b: self.names.new(self._array_name(b)) for b in schedule.buffers}
         self.constants: dict[str, str] = {}  # From source to name.
 
     def _array_name(self, buffer: Buffer) -> str:
         if buffer.home is Home.SCRATCH:
             return f"{buffer.slot}_scratch"
-        return self._slot_name(buffer.slot, buffer.hint) + "_in" * (buffer.home is Home.SHARED)
+        return self.slot_name(buffer.slot) + "_in" * (buffer.home is Home.SHARED)
 
-    def _slot_name(self, slot: Any, hint: str = "") -> str:
-        if isinstance(slot, int):
-            return (self.labels[slot] if slot < len(self.labels) else "") or hint or f"x{slot}"
+    def slot_name(self, slot: Any) -> str:
         if isinstance(slot, tuple):
-            return f"grad_{self._slot_name(slot[1])}" if slot[0] == "grad" else slot[0]
-        return slot
+            return f"grad_{self.slot_name(slot[1])}" if slot[0] == "grad" else slot[0]
+        plain = f"x{slot}" if isinstance(slot, int) else slot
+        return identifier(self.labels.get(slot) or self._hints.get(slot) or plain)
 
     def source(self, name: str) -> str:
         stages = [
@@ -329,8 +327,9 @@ class StagePrinter:
                 wins = f"({wins}) | (({value.text} != {value.text}) & ({running} == {running}))"
             self.inside.append(f"{winners} = where({wins}, {self._ids(array).text}, {winners})")
         combine = (EXACT if careful and is_extreme else QUICK)[sink.how]
+        text = combine.format(running, self._real_edges(value.operand, start))
         self.inside.append(
-            f"{running} = " + combine.format(running, self._real_edges(value.operand, start))
+            f"{running} = {text}{'  # Skips lanes past the row.' * (self.edges > 1)}"
         )
         return running, winners
 

@@ -13,12 +13,14 @@ class KernelRun:
 
     Attributes:
         name: What it computes, such as "softmax_sum" or "backward_src".
+        formula: The same in a line or so of mathematics. An edge e runs from u to v.
         source: Its Numba source, with the inputs under the user's names.
         rows: How many edges it walked, or with `on_edges` false, rows of a node array.
         compiled: False if the input was so small that NumPy did the same work instead.
     """
 
     name: str
+    formula: str
     source: str = field(repr=False)
     rows: int
     on_edges: bool
@@ -51,13 +53,17 @@ class Report:
             )
         first_seen: dict[str, int] = {}
         for number, kernel in enumerate(self.kernels, 1):
-            where = f"{kernel.rows:,} {'edges' if kernel.on_edges else 'rows of a node array'}"
+            where = (
+                f"{kernel.rows:,} {'edges' if kernel.on_edges else 'rows or numbers of a Tensor'}"
+            )
             title = f"{number}. {kernel.name}, over {where}{' *' * (not kernel.compiled)}"
-            if first_seen.setdefault(kernel.source, number) != number:
-                lines += ["", f"{title}: the same kernel as {first_seen[kernel.source]}"]
-            else:
-                lines += ["", title]
-                lines += [textwrap.indent(kernel.source.rstrip(), "    ")] * kernel.on_edges
+            first = first_seen.setdefault(kernel.source, number)
+            lines += ["", title, textwrap.indent(kernel.formula, "    # ")]
+            if kernel.on_edges:
+                source = (
+                    kernel.source.rstrip() if first == number else f"The same kernel as {first}."
+                )
+                lines.append(textwrap.indent(source, "    "))
         return "\n".join(lines)
 
 
@@ -76,9 +82,9 @@ def explain() -> Iterator[Report]:
         _open.reset(token)
 
 
-def add_kernel(name: str, source: str, rows: int, on_edges: bool, compiled: bool) -> None:
+def add_kernel(kernel: KernelRun) -> None:
     for report in active():
-        report.kernels.append(KernelRun(name, source, rows, on_edges, compiled))
+        report.kernels.append(kernel)
 
 
 def add_array(shape: tuple[int, ...], reason: str) -> None:

@@ -64,10 +64,12 @@ def hoist(expr: Expr, domain: Domain) -> Expr:
         gathered = sum(x.size for x in in_order([expr]) if x.op is INPUT and x.place)
         if expr.cost < COSTLY and gathered < 2 * expr.size:
             return expr
-        expr.settled = bind(
-            _on_nodes(expr, domain), expr.place, True, expr.label or f"{END_OF[expr.place]}_part"
-        )
+        expr.settled = bind(_on_nodes(expr, domain), expr.place, True, _part_name(expr))
     return expr.settled
+
+
+def _part_name(expr: Expr) -> str:
+    return f"{END_OF[expr.place]}_part"
 
 
 def _on_nodes(expr: Expr, domain: Domain) -> Tensor:
@@ -79,9 +81,8 @@ def _on_nodes(expr: Expr, domain: Domain) -> Tensor:
         return bind(x.source, Place.EDGE, x.tracked, x.label) if x.op is INPUT and x.place else x
 
     width = max(x.size for x in in_order([expr]))
-    return evaluate(
-        transform([expr], as_rows)[0], rows_with_edges(domain, END_OF[expr.place], width), "edges"
-    )
+    rows = rows_with_edges(domain, END_OF[expr.place], width)
+    return evaluate(transform([expr], as_rows)[0], rows, "edges", name=_part_name(expr))
 
 
 class EdgeProduct:

@@ -15,6 +15,10 @@ RESERVED = (
 )
 
 
+def identifier(text: str) -> str:
+    return re.sub(r"\W+|^(?=\d)", "_", text, flags=re.ASCII)[:32] or "x"
+
+
 class Names:
     """Hands out variable names, none of them twice."""
 
@@ -22,7 +26,7 @@ class Names:
         self.taken = {*RESERVED.split(), *keyword.kwlist}
 
     def new(self, wish: str) -> str:
-        stem = re.sub(r"\W+|^(?=\d)", "_", wish, flags=re.ASCII)[:24] or "x"
+        stem = identifier(wish)
         name, number = stem, 1
         while name in self.taken:
             number += 1

@@ -5,8 +5,10 @@ import functools
 from mpgraph.autograd import ops
 from mpgraph.fusion import reference, report
 from mpgraph.fusion.expr import INPUT, Expr, in_order
+from mpgraph.fusion.formula import formulas
 from mpgraph.fusion.launch import Kernel
 from mpgraph.fusion.output import Output, Slots
+from mpgraph.fusion.printer import KernelPrinter
 from mpgraph.fusion.walk import Domain, Rows, all_rows, walk_of
 from mpgraph.runtime import current_backend, is_small
 
@@ -42,9 +44,20 @@ class Step:
         on_edges = not isinstance(domain, Rows)
         unfused = self.obstacle or ("the backend is numpy" if current_backend() == "numpy" else "")
         if not unfused:
-            kernel = self.kernel(ordered)
+            printer = KernelPrinter(self.kernel(ordered).schedule, slots.labels)
+            lines = formulas(self.outputs, self.end, on_edges, printer.slot_name)
+            name = (
+                self.name
+                if on_edges
+                else "backward_nodes"
+                if self.name.startswith("backward")
+                else "nodes"
+            )
+            source = printer.source(self.name)
             report.add_kernel(
-                self.name, kernel.source(slots.labels), domain.num_edges, on_edges, compiled
+                report.KernelRun(
+                    name, "\n".join(lines), source, domain.num_edges, on_edges, compiled
+                )
             )
         for output in self.outputs if on_edges else ():
             if output.how == "edges" or unfused:

@@ -10,7 +10,7 @@ import numpy as np
 from mpgraph.csr.topology import OTHER_END
 from mpgraph.fusion.output import Slots
 from mpgraph.fusion.walk import Domain, walk_of
-from mpgraph.runtime import bulk, get_num_threads, is_small, kernel
+from mpgraph.runtime import bulk, is_small, kernel
 
 
 @kernel
@@ -46,5 +46,5 @@ class WinnersStep:
         if is_small(len(nodes) * min(width, 32)) or grad.dtype.char not in "fd":
             np.add.at(out, (winners[nodes], np.arange(width)), grad[nodes])
         else:
-            share = -(-width // (16 * get_num_threads())) * 16  # Whole cache lines.
+            share = 64 // grad.itemsize  # One cache line of each row, so that `out` stays cached.
             _hand_over(nodes, winners, grad, out, width, share, chunks=-(-width // share))
