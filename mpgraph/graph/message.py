@@ -210,25 +210,27 @@ def receive(
         raise
     finally:
         _receiving.reset(token)
+    return _completed(reduced, receiver, fill, is_inside=False)
 
-    def complete(part: Any, is_inside: bool = True) -> Any:
-        if part is None:
-            raise TypeError(
-                "The reducer returned None; return a value such as msg.reduce_sum(msg['h'])."
-            )
-        if isinstance(part, Mapping) and part is not receiver:
-            return {key: complete(value) for key, value in part.items()}
-        if isinstance(part, tuple | list):
-            return getattr(part, "_make", type(part))(map(complete, part))
-        if isinstance(part, Mapping):
-            raise ValueError(
-                "The reducer returned its message unreduced; call msg.reduce_sum(msg[key])."
-            )
-        if is_inside and isinstance(part, EdgeValue):
-            return part
-        return receiver._all_rows(part, "The reducer's result", fill)
 
-    return complete(reduced, is_inside=False)
+def _completed(part: Any, receiver: Receiver, fill: float, is_inside: bool = True) -> Any:
+    """A reducer's result, or a part of it, with a row for every node."""
+    if isinstance(part, Tensor):
+        passes_through = is_inside and isinstance(part, EdgeValue)
+        return part if passes_through else receiver._all_rows(part, "The reducer's result", fill)
+    if part is None:
+        raise TypeError(
+            "The reducer returned None; return a value such as msg.reduce_sum(msg['h'])."
+        )
+    if part is receiver:
+        raise ValueError(
+            "The reducer returned its message unreduced; call msg.reduce_sum(msg[key])."
+        )
+    if isinstance(part, Mapping):
+        return {key: _completed(value, receiver, fill) for key, value in part.items()}
+    if isinstance(part, tuple | list):
+        return getattr(part, "_make", type(part))(_completed(x, receiver, fill) for x in part)
+    return _completed(as_tensor(part), receiver, fill)
 
 
 def _current(name: str) -> Receiver:

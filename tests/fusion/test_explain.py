@@ -1,5 +1,6 @@
 """What is fused, rewritten and compiled, as `mp.explain` reports it, and how it is steered."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -62,6 +63,31 @@ def test_a_gat_training_step_builds_no_per_edge_array():
     assert "random_bits" in sources(plan)[0]
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        attention,
+        lambda g: g.recv(g.send_uv(normal(N, 4), normal(N, 4)) @ W, "max").sum().backward(),
+        lambda g: (
+            g.recv(normal(E), lambda msg: {"std": msg.reduce_std(msg)})["std"].sum().backward()
+        ),
+        lambda g: (
+            g.recv(mp.relu(g.send_uv(normal(N, 4), normal(N, 4))) @ W, "mean").sum().backward()
+        ),
+    ],
+)
+def test_a_steps_arrays_are_freed_without_the_cycle_collector(step):
+    g = random_graph()
+    step(g)  # Plans are made once and kept.
+    gc.collect()
+    gc.disable()
+    try:
+        step(g)
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
+
+
 def test_the_report_reads_well():
     with mp.explain() as plan:
         attention(random_graph())
@@ -122,6 +148,25 @@ def test_costly_work_at_one_end_moves_to_the_nodes():
     plan = explained(lambda s, d, e: mp.tanh(s) * d)
     assert not any("tanh" in source for source in sources(plan))
     assert any("tanh" in kernel.source and kernel.rows == N for kernel in plan.kernels)
+
+
+@pytest.mark.parametrize("name", ["max", "min"])
+@pytest.mark.parametrize(
+    "message",
+    [
+        lambda s, d: mp.relu(s - d),
+        lambda s, d: mp.tanh(d - s),
+        lambda s, d: mp.leaky_relu(s + d, 0.2),
+        lambda s, d: mp.leaky_relu(s + d, -0.2),
+        lambda s, d: mp.elu(s + d[:, :1], -1.0),
+        lambda s, d: mp.exp(s[:, :1] + d),
+    ],
+)
+def test_only_a_rising_function_may_move_past_a_max(message, name):
+    g, x = random_graph(), normal(N, 4)
+    src, dst = g.edges.T
+    moved = g.recv(g.send(lambda s, d, e: message(s, d), x), name)
+    assert_allclose(moved, g.recv(message(x[src], x[dst]), name), rtol=1e-6)
 
 
 def test_a_long_expression_at_one_end_stays_on_the_nodes():

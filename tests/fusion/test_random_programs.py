@@ -135,3 +135,28 @@ def test_kernels_agree_with_plain_tensors():
 @pytest.mark.slow
 def test_many_programs():
     check_programs(int(os.environ.get("MPGRAPH_TEST_PROGRAMS", 80)), ["numpy", "numba"])
+
+
+@pytest.mark.slow
+def test_a_program_that_made_llvm_22_abort():
+    """Its vector-combine pass took a select's condition for a vector when it was a scalar."""
+    rng = np.random.default_rng(0)
+    g = mp.Graph(rng.integers(0, 6, (120, 2)), 6)
+    shapes = {"a": (6, 32), "b": (6, 32), "h": (6, 7, 65), "floor": (120, 1, 65)}
+    arrays = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+
+    def run(tensors):
+        def message(src, dst, edge):
+            weight = g.recv(src["a"], "softmax", recv_mode="src") * src["b"]
+            weight = g.recv(mp.softmax(weight[:, 11::3]), "softmax", recv_mode="src")
+            return mp.maximum(mp.dropout(weight, 0.4)[..., None] * src["h"], edge["floor"])
+
+        mp.seed(0)
+        return g.send(message, tensors, edge_feat=tensors)
+
+    got, expected = (
+        outcome(run, {name: mp.Tensor(x, name != "a") for name, x in arrays.items()}, backend)
+        for backend in ("numba", "numpy")
+    )
+    for name in expected:
+        np.testing.assert_allclose(got[name], expected[name], atol=1e-4)
