@@ -1,7 +1,7 @@
 """Message passing on graphs: PGL's send and recv, fused into generated kernels."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mpgraph import math, optim, sparse
 from mpgraph.autograd import Tensor, custom_op, gradcheck, no_grad, seed
@@ -37,7 +37,55 @@ from mpgraph.graph.message import sequence_pool, sequence_softmax
 from mpgraph.runtime import backend, get_num_threads, set_num_threads
 from mpgraph.teaching import walkthrough
 
+if TYPE_CHECKING:
+    from mpgraph import bench, dataset, io, models, nn, plot, sampling, torch, training, utils  # noqa: F401
+
 __version__ = "0.1.0"
+__all__ = [
+    "BiGraph",
+    "Graph",
+    "HeterGraph",
+    "Message",
+    "Tensor",
+    "abs",
+    "backend",
+    "clip",
+    "concat",
+    "cos",
+    "custom_op",
+    "dropout",
+    "elu",
+    "exp",
+    "explain",
+    "gelu",
+    "get_num_threads",
+    "gradcheck",
+    "leaky_relu",
+    "log",
+    "log_softmax",
+    "math",
+    "matmul",
+    "maximum",
+    "minimum",
+    "no_grad",
+    "optim",
+    "relu",
+    "seed",
+    "sequence_pool",
+    "sequence_softmax",
+    "set_num_threads",
+    "sigmoid",
+    "silu",
+    "sin",
+    "softmax",
+    "softplus",
+    "sparse",
+    "sqrt",
+    "stack",
+    "tanh",
+    "walkthrough",
+    "where",
+]
 
 # These are imported on first use, so that a program pays only for what it needs.
 _ON_USE = (
@@ -58,3 +106,7 @@ def __getattr__(name: str) -> Any:
     if name in _ON_USE:
         return importlib.import_module(f"mpgraph.{name}")
     raise AttributeError(f"module 'mpgraph' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_ON_USE]

@@ -54,7 +54,7 @@ class Optimizer:
                 grad = np.asarray(parameter.grad, parameter.dtype, order="C")
                 if grad.shape != parameter.shape:
                     raise ValueError(
-                        f"A parameter of shape {parameter.shape} has a gradient of shape {grad.shape}."
+                        f"A parameter has shape {parameter.shape}, but its gradient {grad.shape}."
                     )
                 parameter.assign(result(self._updated(parameter, grad, group)))
 

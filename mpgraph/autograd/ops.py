@@ -79,7 +79,7 @@ def unbroadcast(g: Any, shape: Axes) -> Any:
 
 
 @functools.lru_cache(maxsize=4096)
-def operand_dtypes(op: Op, kinds: tuple[Any, ...]) -> tuple[np.dtype, ...]:
+def operand_dtypes(op: Op, kinds: Any) -> tuple[np.dtype, ...]:
     """What the operands are cast to. `kinds` holds a dtype per array and a type per scalar.
 
     Scalars and integers take the float operand's dtype; the rest is NumPy's promotion.
@@ -117,7 +117,7 @@ divide = Op(
     cost=6,
 )
 negative = Op("negative", np.negative, [lambda g, *_: -g], "-{}")
-power = Op(
+power: Op = Op(
     "power",
     np.power,
     [
@@ -149,7 +149,7 @@ where = Op(
     [None, lambda g, out, c, *_: np.where(c, g, 0), lambda g, out, c, *_: np.where(c, 0, g)],
     "where({}, {}, {})",
 )
-cast = Op(
+cast: Op = Op(
     "astype",
     lambda x, dtype: runtime.bulk.copy(np.asarray(x), dtype),
     [lambda g, out, x, dtype: cast(g, dtype=x.dtype)],
@@ -361,24 +361,24 @@ def _move(name: str, forward: Any, grad: Any) -> Op:
     return Op(name, forward, [grad], kind=Kind.MOVE, cost=0)
 
 
-reshape = _move(
+reshape: Op = _move(
     "reshape", lambda x, shape: x.reshape(shape), lambda g, out, x, shape: reshape(g, shape=x.shape)
 )
-broadcast_to = _move("broadcast_to", np.broadcast_to, lambda g, *_, shape: g)
-transpose = _move(
+broadcast_to: Op = _move("broadcast_to", np.broadcast_to, lambda g, *_, shape: g)
+transpose: Op = _move(
     "transpose",
     np.transpose,
     lambda g, *_, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))),
 )
 index = _move("index", _index, lambda g, out, x, key: unindex(g, key=key, shape=x.shape))
-unindex = _move("unindex", _unindex, lambda g, *_, key, shape: index(g, key=key))
+unindex: Op = _move("unindex", _unindex, lambda g, *_, key, shape: index(g, key=key))
 concat = Op(
     "concat",
     _concat,
     lambda i, g, out, *parts, axis: index(g, key=concat_key(i, parts, axis)),
     kind=Kind.MOVE,
 )
-matmul = Op(
+matmul: Op = Op(
     "matmul",
     runtime.matmul,
     [

@@ -260,11 +260,12 @@ def _dot(a: Any, b: Any) -> Any:
     return matmul(a, b)
 
 
-NUMPY_SPELLINGS: dict[Any, Callable[..., Any]] = {
+NUMPY_SPELLINGS: dict[Any, Any] = {
     op.forward: op
     for op in vars(ops).values()
     if isinstance(op, ops.Op) and op.template and isinstance(op.forward, np.ufunc)
-} | {
+}
+NUMPY_SPELLINGS |= {
     np.power: lambda x, exponent: (
         power(x, exponent) if isinstance(x, ArrayLike) else ops.power(x, exponent)
     ),

@@ -47,7 +47,7 @@ class Tensor(ArrayLike):
         self.requires_grad = requires_grad
 
     def _hold(self, array: np.ndarray, node: Node | None) -> None:
-        array.setflags(False)
+        array.setflags(write=False)
         self._array, self.shape, self.dtype = array, array.shape, array.dtype
         self.node, self.requires_grad = node, node is not None
         self.grad: np.ndarray | None = None
@@ -286,6 +286,7 @@ def promoted(op: ops.Op, args: Sequence[Any], keep: bool = True) -> list[Tensor]
     With `keep=False`, a caller's array is copied only if the tape or the result will refer to it.
     """
     values, kinds = [], []
+    kind: Any
     for arg in args:
         if isinstance(arg, Tensor):
             kind = arg.dtype

@@ -45,6 +45,8 @@ def _prepare(
     size, is_total = math.prod(shape), 0 in axis
     if is_total and (op is not ops.total or facts[0][1].kind != "f"):
         return None
+    inner: Shape
+    parts: list[tuple[bool, Shape]]  # Whether an operand has rows, and the shape of one.
     if len(axis) in (0, len(shape)) and all(math.prod(own) in (1, size) for own in shapes):
         # Nothing tells one axis from another, so a single kernel serves every shape.
         rows, width, inner = size, 1, ()

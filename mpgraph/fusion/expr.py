@@ -47,7 +47,7 @@ VIEW = Op(
     kind=Kind.MOVE,
     cost=0,
 )
-UNVIEW = Op("unview", NotImplementedError, kind=Kind.MOVE, cost=0)  # Zeros around the view.
+UNVIEW: Op = Op("unview", NotImplementedError, kind=Kind.MOVE, cost=0)  # Zeros around the view.
 _PER_EDGE = frozenset([EDGE_SOFTMAX, EDGE_ID, ops.dropout])  # Whatever their operands are.
 
 
@@ -94,7 +94,7 @@ class Expr(ArrayLike):
 
     def apply(self, op: Op, args: Sequence[Any], attrs: dict[str, Any]) -> "Expr":
         """Python numbers come from gradient rules and composites, so they are constants."""
-        kinds = tuple(arg.dtype if isinstance(arg, Expr) else type(arg) for arg in args)
+        kinds: Any = tuple(arg.dtype if isinstance(arg, Expr) else type(arg) for arg in args)
         operands = [
             arg.astype(dtype) if isinstance(arg, Expr) else constant(arg, dtype)
             for arg, dtype in zip(args, ops.operand_dtypes(op, kinds))

@@ -1,4 +1,4 @@
-"""Taking a product apart, so that a sum over a row need not repeat what is the same all along it."""
+"""Taking a product apart, so that a sum need not repeat what is the same all along its row."""
 
 import functools
 import operator

@@ -119,7 +119,7 @@ class Plan:
             for name in ("top", "total")
         )
         kept = KEEP(score.labelled("score")).labelled("score") if score.args else score
-        unscaled = np.exp(kept - top).labelled("weight")
+        unscaled = ops.exp(kept - top).labelled("weight")
         outputs = [
             Output(top.attrs["slot"], "top", score, score.shape),
             Output(total.attrs["slot"], "sum", unscaled, score.shape),
@@ -154,7 +154,7 @@ class Plan:
             )
 
         out = Output(
-            "out", "sum", times_rest(unscaled), root.shape, (), [np.maximum(weight.args[2], 1)]
+            "out", "sum", times_rest(unscaled), root.shape, (), [ops.maximum(weight.args[2], 1)]
         )
         self.forward.append(Step("softmax_sum", self.end, [*outputs, out]))
         self._summed_weight = weight
@@ -174,7 +174,7 @@ class Plan:
                 self.backward.append(WinnersStep(("grad", 0), self.end, root.size))
                 return
             winner = leaf("winning_edge", place, root.shape, UINT32)
-            seed = np.where(winner == Expr(EDGE_ID, (), {}, (), UINT32), seed, 0)
+            seed = ops.where(winner == Expr(EDGE_ID, (), {}, (), UINT32), seed, 0)
         gradients = input_gradients(root, seed, self._row_mean)
 
         # A node's gradient sums over that node's own row. The others go with any pass.

@@ -1,4 +1,4 @@
-"""A step in plain NumPy: gather a row per edge, compute, reduce. The kernels must agree with this."""
+"""A step in plain NumPy: gather a row per edge, compute, reduce. Kernels must agree with it."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -43,13 +43,12 @@ class Report:
     materialized: list[Materialized] = field(default_factory=list)
 
     def __str__(self) -> str:
-        lines = [
-            f"Kernels run: {len(self.kernels)}. Per-edge arrays built: {len(self.materialized) or 'none'}."
-        ]
+        built = len(self.materialized) or "none"
+        lines = [f"Kernels run: {len(self.kernels)}. Per-edge arrays built: {built}."]
         lines += [f"  {list(array.shape)}, because {array.reason}" for array in self.materialized]
         if not all(kernel.compiled for kernel in self.kernels):
             lines.append(
-                "Steps marked * were so small that NumPy ran them; a larger input runs this source."
+                "Steps marked * were so small that NumPy ran them. Larger ones run this source."
             )
         first_seen: dict[str, int] = {}
         for number, kernel in enumerate(self.kernels, 1):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpgraph.autograd import Tensor, grad_mode, ops
+from mpgraph.autograd.spelling import concat
 from mpgraph.autograd.tensor import result
 from mpgraph.fusion import report
 from mpgraph.fusion.expr import (
@@ -86,7 +87,7 @@ def _on_nodes(expr: Expr, domain: Domain) -> Tensor:
 
 
 class EdgeProduct:
-    """`operand @ weight` for each edge, through BLAS. It waits, since a sum may make it needless."""
+    """`operand @ weight` for each edge, through BLAS. It waits: a sum may make it needless."""
 
     def __init__(self, operand: Expr, weight: Tensor, domain: Domain) -> None:
         self.operand, self.weight, self.domain = operand, weight, domain
@@ -169,11 +170,8 @@ class Projection:
         terms = [self(part, rows) for part, rows in parts if _reaches_nodes(part)]
         if rest := [(part, rows) for part, rows in parts if not _reaches_nodes(part)]:
             left, rows = zip(*rest)
-            terms.append(
-                self(*rest[0])
-                if len(rest) == 1
-                else self(np.concatenate(left, -1), np.concatenate(rows))
-            )
+            joined = rest[0] if len(rest) == 1 else (concat(left, -1), concat(rows))
+            terms.append(self(*joined))
         return functools.reduce(operator.add, terms)
 
     def _distribute(self, expr: Expr, weight: Tensor, dtype: Any) -> Expr:

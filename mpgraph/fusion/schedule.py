@@ -35,6 +35,7 @@ from mpgraph.fusion.layout import PER_EDGE, Buffer, Home, View, loop_axes, view_
 from mpgraph.fusion.output import Output
 from mpgraph.runtime import native_lanes
 
+NO_VIEW = View(0, ())
 COSTLY = 6  # From here on, arithmetic outweighs a trip through scratch.
 
 
@@ -48,7 +49,7 @@ class Term:
     attrs: dict[str, Any] = field(default_factory=dict)
     label: str = ""
     buffer: Buffer | None = None
-    view: View = View(0, ())  # noqa: RUF009
+    view: View = NO_VIEW
 
 
 @dataclass(eq=False)
@@ -70,7 +71,8 @@ class Sink:
 
 
 def terms_of(roots: Sequence[Term]) -> list[Term]:
-    found, waiting = {}, list(roots)  # type: ignore[var-annotated]
+    found: dict[Term, None] = {}
+    waiting = list(roots)
     while waiting:
         term = waiting.pop()
         if term not in found:
@@ -90,7 +92,8 @@ class Stage:
         self.sinks = sinks
         self.terms = terms_of([sink.value for sink in sinks])
         scales = terms_of([term for sink in sinks for term in (*sink.factors, *sink.divisors)])
-        accesses = [(x.buffer, x.view) for x in (*self.terms, *scales, *sinks) if x.buffer]
+        accesses = [(term.buffer, term.view) for term in self.terms + scales if term.buffer]
+        accesses += [(sink.buffer, sink.view) for sink in sinks]
         cost = sum(term.op.cost for term in self.terms)
         lanes = native_lanes()
         # Of 16 vector registers, costly arithmetic needs half for itself. AVX-512 has 32.

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-RESERVED = (
-    "chunk worker chunks indptr nodes targets others edge_ids met_nan room footprint base row target "
-    "first last e u v i j g f g_new f_new ahead inf nan range len min load store gather scatter "
-    "prefetch full arange repeat tile cast where maximum minimum larger smaller has_nan abs exp expm1 "
-    "log log1p sqrt sin cos tanh power normal_cdf random_bits fold_sum fold_max fold_min"
-)
+RESERVED = """
+    chunk worker room footprint chunks indptr nodes targets others edge_ids met_nan
+    row base target first last ahead e u v i j g f g_new f_new inf nan range len min
+    load store gather scatter prefetch full arange repeat tile cast where has_nan
+    maximum minimum larger smaller fold_sum fold_max fold_min random_bits
+    abs exp expm1 log log1p sqrt sin cos tanh power normal_cdf
+"""
 
 
 def identifier(text: str) -> str:

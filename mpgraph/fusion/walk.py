@@ -67,7 +67,8 @@ class Walk:
 
         def splice(by_row: np.ndarray, by_piece: np.ndarray) -> np.ndarray:
             """`by_row`, with each long row's entry replaced by those of its pieces."""
-            parts, done = [], 0
+            parts: list[np.ndarray] = []
+            done = 0
             for row, start, count in np.transpose(
                 [long, self.cut_starts, self.cut_counts]
             ).tolist():

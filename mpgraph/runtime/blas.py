@@ -27,7 +27,7 @@ def _libraries() -> list[Any]:
 
 
 class OneBlasThread:
-    """BLAS's thread count belongs to the process: the first caller in lowers it, the last restores."""
+    """BLAS's thread count is the process's: the first caller lowers it, the last restores it."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()

@@ -10,7 +10,6 @@ import threading
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 ALIGNMENT = 64
 SMALLEST = 32 << 10  # The C allocator reuses smaller blocks by itself.
@@ -88,7 +87,7 @@ def _measure(shape: Any, dtype: Any) -> tuple[int, tuple[int, ...], str]:
     return -(-size // step) * step + ALIGNMENT, shape, dtype.str
 
 
-def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+def empty(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """`np.empty`, with large arrays taken from the pool."""
     size, shape, typestr = _measure(shape, dtype)
     return (

@@ -59,7 +59,11 @@ def _with_compiled_helpers(function: Any) -> Callable:
     for name in function.__code__.co_names:
         helper = scope.get(name)
         if inspect.isfunction(helper) and helper.__globals__ is function.__globals__:
-            options = {"error_model": "numpy", "boundscheck": machine.BOUNDSCHECK, "_nrt": False}
+            options: Any = {
+                "error_model": "numpy",
+                "boundscheck": machine.BOUNDSCHECK,
+                "_nrt": False,
+            }
             scope[name] = numba.njit(**options)(_with_compiled_helpers(helper))
     return type(function)(function.__code__, scope, None, function.__defaults__)
 
@@ -73,7 +77,7 @@ def _numba_type(kind: str) -> Any:
 def compile_to_object(function: Callable, kinds: Sequence[str]) -> bytes:
     target = registry.cpu_target
     context = target.target_context
-    flags = compiler.Flags()
+    flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.error_model, flags.boundscheck, flags.nrt = "numpy", machine.BOUNDSCHECK, False
     counters = (types.int64,) * (function.__code__.co_argcount - len(kinds))  # chunk, worker

@@ -71,19 +71,19 @@ class Call:
         return [shuffle(builder, single, single, [0] * wanted.per_register)] * len(wanted.starts)
 
 
-def primitive(key: Any, typer: Callable[..., Any], *patterns: tuple[Any, ...]) -> Callable:
+def primitive(name: Any, typer: Callable[..., Any], *patterns: tuple[Any, ...]) -> Callable:
     """Teach Numba a function or operator. `typer` maps argument types to the result's, or None.
 
     This is `@overload` without its cost: that would compile a Python function per signature.
     """
 
     def register(emit: Callable[[Call], Any]) -> Callable[[Call], Any]:
-        target = key
-        if isinstance(key, str):
-            target = NAMESPACE[key] = lambda *args: None
+        target = name
+        if isinstance(name, str):
+            target = NAMESPACE[name] = lambda *args: None
 
         class Template(AbstractTemplate):
-            prefer_literal = True
+            key, prefer_literal = target, True
 
             def generic(self, args: Any, keywords: Any) -> Any:
                 result = typer(*args)
@@ -97,7 +97,6 @@ def primitive(key: Any, typer: Callable[..., Any], *patterns: tuple[Any, ...]) -
                 cgutils.pack_array(builder, registers) if isinstance(registers, list) else registers
             )
 
-        Template.key = target
         infer_global(target, types.Function(Template))
         for pattern in patterns or [(types.VarArg(types.Any),)]:
             lower_builtin(target, *pattern)(lower)

@@ -87,7 +87,7 @@ def compile_source(source: str, name: str, kinds: tuple[str, ...]) -> MachineCod
     def define() -> Callable:
         from mpgraph.runtime.primitives import NAMESPACE
 
-        scope = dict(NAMESPACE, __name__=__name__)
+        scope = NAMESPACE | {"__name__": __name__}
         exec(source, scope)
         return scope[name]
 

@@ -74,7 +74,7 @@ def _define_fold(name: str, combine: Callable[[Register, Register], Register]) -
 
     @primitive(f"fold_{name}", typer)
     def fold(c: Call) -> list[Any]:
-        """`fold_sum(x, n)` sums each run of n lanes; `fold_sum(x, n, step)` n lanes `step` apart."""
+        """`fold_sum(x, n)` sums runs of n lanes; `fold_sum(x, n, step)` n lanes `step` apart."""
         registers, length = c.registers(0), c.kinds[1].literal_value
         step = c.kinds[2].literal_value if len(c.kinds) > 2 else 1
         while length > 1:
@@ -256,7 +256,7 @@ def _each(
 
 
 def _define_lanewise(key: Any, function: Callable, *, test: bool = False, first: int = 0) -> None:
-    """Operands from `first` on share a dtype, which a plain number adopts. A test gives booleans."""
+    """Operands from `first` on share a dtype, which plain numbers adopt. Tests give booleans."""
 
     def common(kinds: Sequence[Any]) -> Lanes | None:
         dtypes = [kind.dtype for kind in kinds[first:] if isinstance(kind, Lanes)]

@@ -1,7 +1,7 @@
 """Matrix products. A tall matrix with a small one has a kernel here; all else goes to BLAS.
 
-A layer's products are of that kind, `[nodes, 64] @ [64, 7]` say. BLAS first repacks the tall matrix,
-which at such widths takes as long as the arithmetic.
+A layer's products are of that kind, `[nodes, 64] @ [64, 7]` say. BLAS first repacks the tall
+matrix, which at such widths takes as long as the arithmetic.
 """
 
 import functools

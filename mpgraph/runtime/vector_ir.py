@@ -39,7 +39,7 @@ def _arithmetic(on_floats: str, on_ints: str) -> Callable[["Register", Any], "Re
     def method(self: "Register", other: Any) -> "Register":
         operands = self.value, self.like(other).value
         if self.is_float:
-            # Contraction into fused multiply-adds is the only fast-math flag that keeps NaN and inf.
+            # Fusing multiply-adds is the only fast-math liberty that keeps NaN and inf.
             return self.wrap(getattr(self.builder, on_floats)(*operands, flags=["contract"]))
         return self.wrap(getattr(self.builder, on_ints)(*operands))
 
