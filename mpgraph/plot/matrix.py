@@ -48,9 +48,8 @@ def csr(g: GraphCore, end: str = "dst") -> Figure:
         axes.add_patch(Rectangle((x, y), 1, 1, fc=colour or "white", ec="#999999", lw=0.6))
         axes.text(x + 0.5, y + 0.5, str(value), color="black" if colour else FAINT, **CENTRED)
 
-    def note(x: float, y: float, text: Any, **style: Any) -> None:
-        style = CENTRED | {"color": INK, "size": 8} | style
-        axes.text(x, y, str(text), **style)
+    def note(x: float, y: float, text: Any, size: int = 8, **style: Any) -> None:
+        axes.text(x, y, str(text), color=INK, size=size, **(CENTRED | style))
 
     names = {"src": "source u", "dst": "destination v"}
     note(width / 2, -1.3, names[other], size=10)
