@@ -265,7 +265,7 @@ NUMPY_SPELLINGS: dict[Any, Any] = {
     for op in vars(ops).values()
     if isinstance(op, ops.Op) and op.template and isinstance(op.forward, np.ufunc)
 }
-NUMPY_SPELLINGS |= {
+_COMPOSED: dict[Any, Any] = {
     np.power: lambda x, exponent: (
         power(x, exponent) if isinstance(x, ArrayLike) else ops.power(x, exponent)
     ),
@@ -306,3 +306,4 @@ NUMPY_SPELLINGS |= {
     np.shape: operator.attrgetter("shape"),
     np.ndim: operator.attrgetter("ndim"),
 }
+NUMPY_SPELLINGS |= _COMPOSED

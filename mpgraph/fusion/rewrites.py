@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -194,14 +195,17 @@ def _is_sum(expr: Expr) -> bool:
     )
 
 
+def _scalings(expr: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """The ways to read `expr` as c * x, where c is the same all along x's last axis."""
+    for scale, x in (expr.args, expr.args[::-1]) if expr.op is ops.multiply else ():
+        if scale.shape[-1:] in ((), (1,)) and x.shape[-1:] == expr.shape[-1:]:
+            yield scale, x
+
+
 def _scaled(expr: Expr) -> tuple[Expr, Expr] | None:
-    """(c * x) @ W == c * (x @ W), where c is the same for all of x's last axis: gives c and x."""
-    for scale, x in (
-        (expr.args, expr.args[::-1]) if expr.op is ops.multiply and expr.nodes < 32 else ()
-    ):
-        if scale.shape[-1:] in ((), (1,)) and x.shape[-1:] == expr.shape[-1:] and _reaches_nodes(x):
-            return scale, x
-    return None
+    """(c * x) @ W == c * (x @ W): gives c and x, if the product with x can move to the nodes."""
+    movable = (pair for pair in _scalings(expr) if expr.nodes < 32 and _reaches_nodes(pair[1]))
+    return next(movable, None)
 
 
 def _reaches_nodes(expr: Expr) -> bool:
@@ -260,8 +264,12 @@ def _extreme_inside(expr: Expr, domain: Domain, how: str, end: str) -> Expr:
 
 
 def _product_after_sum(expr: Expr, domain: Domain, how: str, end: str) -> Tensor | None:
-    """sum(x @ W + b) == sum(x) @ W + sum(b): an MLP's last layer moves to the nodes."""
-    product, bias = expr.args if expr.op is ops.add else (expr, None)
+    """sum(c * (x @ W + b)) == sum(c * x) @ W + sum(c * b): an MLP's last layer moves to the nodes.
+
+    c, such as an attention weight, and b may be missing.
+    """
+    scale, affine = next(_scalings(expr), (None, expr))
+    product, bias = affine.args if affine.op is ops.add else (affine, None)
     pending = product.source
     if (
         not isinstance(pending, EdgeProduct)
@@ -269,7 +277,10 @@ def _product_after_sum(expr: Expr, domain: Domain, how: str, end: str) -> Tensor
         or product.shape != expr.shape
     ):
         return None
-    out = times_matrix(reduce(pending.operand, domain, how, end), pending.weight)
-    if bias is None:
-        return out
-    return out + reduce(bias.reshape((1,) * (expr.ndim - bias.ndim) + bias.shape), domain, how, end)
+
+    def reduced(part: Expr) -> Tensor:
+        part = part if scale is None else hoist(scale, domain) * hoist(part, domain)
+        return reduce(part.reshape((1,) * (expr.ndim - part.ndim) + part.shape), domain, how, end)
+
+    out = times_matrix(reduced(pending.operand), pending.weight)
+    return out if bias is None else out + reduced(bias)
