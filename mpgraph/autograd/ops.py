@@ -88,6 +88,8 @@ def operand_dtypes(op: Op, kinds: Any) -> tuple[np.dtype, ...]:
         return kinds[0], *[np.dtype(np.uint32)] * 2, kinds[0]
     if op is where:
         return np.dtype(bool), *operand_dtypes(add, kinds[1:])
+    if op is relu:
+        return operand_dtypes(maximum, (*kinds, int))[:1]
     floats = [kind for kind in kinds if isinstance(kind, np.dtype) and kind.kind in "fc"]
     common = np.result_type(*(floats or [k if isinstance(k, np.dtype) else k() for k in kinds]))
     return (np.dtype(float) if op.floats and common.kind in "biu" else common,) * len(kinds)

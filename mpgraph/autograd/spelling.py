@@ -154,7 +154,7 @@ class ArrayLike(ops.Operand):
         )
 
     def sum(self, axis: Axis = None, keepdims: bool = False) -> Self:
-        summand = self.astype(np.int64) if self.dtype.kind in "bi" else self
+        summand = self.astype({"b": "i8", "i": "i8", "u": "u8"}.get(self.dtype.kind, self.dtype))
         return summand._fold(ops.total, axis, keepdims)
 
     def mean(self, axis: Axis = None, keepdims: bool = False) -> Self:

@@ -173,7 +173,7 @@ def composed(expr: Expr) -> Expr:
     """A composite, as the operations of its `forward`. Its scalars take their parameters' names."""
     for arg, name in zip(expr.args[1:], inspect.getfullargspec(expr.op.forward).args[1:]):
         arg.labelled(name)
-    return expr.op.forward(*expr.args, **expr.attrs)
+    return expr.op.forward(*expr.args, **expr.attrs).astype(expr.dtype)
 
 
 def in_order(roots: Iterable[Expr]) -> list[Expr]:

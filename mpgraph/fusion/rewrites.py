@@ -277,6 +277,8 @@ def _product_after_sum(expr: Expr, domain: Domain, how: str, end: str) -> Tensor
         or product.shape != expr.shape
     ):
         return None
+    if not np.isfinite(pending.weight.data).all():  # A node without edges would get 0 * inf.
+        return None
 
     def reduced(part: Expr) -> Tensor:
         part = part if scale is None else hoist(scale, domain) * hoist(part, domain)
