@@ -183,6 +183,20 @@ def test_integers_are_exact():
     assert difference.tolist() == [[2, 4]]
 
 
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int8])
+@pytest.mark.parametrize("function", [lambda x: x.sum(1), lambda x: x.mean(1), mp.relu])
+def test_narrow_integers_behave_as_in_a_tensor(dtype, function):
+    x = np.array([[100, 120, 110], [0, 1, 90]]).astype(dtype)
+    message = mp.Graph([(0, 1), (1, 0)]).send(lambda s, d, e: function(s), x)
+    assert_array_equal(message.data, function(mp.Tensor(x)).data, strict=True)
+
+
+def test_an_infinite_weight_does_not_reach_a_node_without_messages():
+    g = star(2)
+    message = g.send(lambda s, d, e: (s * d) @ np.array([[inf, 1]]), np.ones((2, 1)))
+    assert g.recv(message, "sum").tolist() == [[inf, 2], [0, 0]]
+
+
 @pytest.mark.parametrize("name", ["mean", "std", "logsumexp"])
 def test_statistics_of_integers_are_those_of_floats(name):
     values = np.uint8([1, 2, 200])
