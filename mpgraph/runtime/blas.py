@@ -5,13 +5,13 @@ they split the work changes the last bits of the result.
 """
 
 import functools
-import os
 import threading
 from typing import Any
 
 import numpy as np
 
 from mpgraph.runtime.buffers import empty
+from mpgraph.runtime.guards import after_fork, undisturbed
 from mpgraph.runtime.threads import parallel_map
 
 NEVER_THREADED = 1 << 13  # Multiply-adds. OpenBLAS keeps smaller products on one thread.
@@ -20,6 +20,7 @@ MAX_BLOCKS = 32
 
 
 @functools.cache
+@undisturbed()
 def _libraries() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
@@ -27,32 +28,38 @@ def _libraries() -> list[Any]:
 
 
 class OneBlasThread:
-    """BLAS's thread count is the process's: the first caller lowers it, the last restores it."""
+    """BLAS's thread count is the process's: the first caller lowers it, the last restores it.
+
+    If Ctrl-C cuts either step short, the thread's next product puts things right.
+    """
 
     def __init__(self) -> None:
+        self.saved: list[tuple[Any, int]] = []
+        self.forget_callers()
+
+    def forget_callers(self) -> None:
         self.lock = threading.Lock()
-        self.callers = 0
-        self.saved: list[int] = []
+        self.callers: set[int] = set()
 
     def __enter__(self) -> None:
+        libraries = _libraries()
         with self.lock:
-            if not self.callers:
-                self.saved = [library.get_num_threads() for library in _libraries()]
-                for library in _libraries():
-                    library.set_num_threads(1)
-            self.callers += 1
+            self.callers.add(threading.get_ident())
+            self.saved = self.saved or [(each, each.get_num_threads()) for each in libraries]
+            for library in libraries:
+                library.set_num_threads(1)
 
     def __exit__(self, *_: object) -> None:
         with self.lock:
-            self.callers -= 1
+            self.callers.discard(threading.get_ident())
             if not self.callers:
-                for library, count in zip(_libraries(), self.saved):
+                for library, count in self.saved:
                     library.set_num_threads(count)
+                self.saved = []
 
 
 _one_blas_thread = OneBlasThread()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=functools.partial(OneBlasThread.__init__, _one_blas_thread))
+after_fork(_one_blas_thread.forget_callers)
 
 
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:

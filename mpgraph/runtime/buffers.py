@@ -5,61 +5,30 @@ Touching fresh memory costs a page fault every 4 KB, which is more than most ker
 
 import functools
 import math
-import os
 import threading
+import weakref
+from collections import deque
 from typing import Any
 
 import numpy as np
 
+from mpgraph.runtime.guards import after_fork
+
 ALIGNMENT = 64
 SMALLEST = 32 << 10  # The C allocator reuses smaller blocks by itself.
-MAX_IDLE = 2 << 30
-MAX_BLOCKS = 256
+MAX_BYTES = 2 << 30
+MAX_BLOCKS = 512
 
 Block = tuple[np.ndarray, int]  # The memory, and its first aligned address.
-
-
-class Pool:
-    """Holds at most 1.25 times the most memory ever in use, and at most MAX_IDLE of it idle."""
-
-    def __init__(self) -> None:
-        # Reentrant, because the garbage collector can end a lease in the middle of `take`.
-        self.lock = threading.RLock()
-        self.idle: list[Block] = []  # Longest idle first.
-        self.idle_bytes = self.used_bytes = self.peak_bytes = 0
-
-    def take(self, size: int) -> Block:
-        with self.lock:
-            self.used_bytes += size
-            for i in range(len(self.idle) - 1, -1, -1):  # The newest may still be in the CPU cache.
-                if len(self.idle[i][0]) == size:
-                    self.idle_bytes -= size
-                    return self.idle.pop(i)
-            self.peak_bytes = max(self.peak_bytes, self.used_bytes)
-            room = min(MAX_IDLE, 1.25 * self.peak_bytes - self.used_bytes)
-            while self.idle and (self.idle_bytes > room or len(self.idle) > MAX_BLOCKS):
-                self.idle_bytes -= len(self.idle.pop(0)[0])
-            self.used_bytes -= size  # In case the allocation fails.
-            memory = np.empty(size, np.uint8)
-            self.used_bytes += size
-        return memory, -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT
-
-    def give_back(self, block: Block) -> None:
-        size = len(block[0])
-        with self.lock:
-            self.used_bytes -= size
-            if self.idle_bytes + size <= MAX_IDLE:
-                self.idle.append(block)
-                self.idle_bytes += size
 
 
 class Lease:
     """The base of a pooled array. Every view keeps it alive, so it ends when the last one does."""
 
-    __slots__ = ("__array_interface__", "block", "pool")
+    __slots__ = ("__array_interface__", "__weakref__", "block")
 
-    def __init__(self, pool: Pool, block: Block, shape: tuple[int, ...], typestr: str) -> None:
-        self.pool, self.block = pool, block
+    def __init__(self, block: Block, shape: tuple[int, ...], typestr: str) -> None:
+        self.block = block
         self.__array_interface__: dict[str, Any] = {
             "data": (block[1], False),
             "shape": shape,
@@ -67,11 +36,54 @@ class Lease:
             "version": 3,
         }
 
-    def __del__(self) -> None:
-        self.pool.give_back(self.block)
+
+class Pool:
+    """Holds at most 1.25 times the most memory ever in use, and never more than MAX_BYTES."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.lent: dict[weakref.ref, Block] = {}  # Oldest first, and so is `idle`.
+        self.idle: list[Block] = []
+        # A lease's end runs no Python code: a Ctrl-C that landed in a `__del__` would be lost.
+        self.ended: deque[weakref.ref] = deque()
+        self.peak_bytes = 0
+
+    def lend(self, size: int, shape: tuple[int, ...], typestr: str) -> Lease:
+        with self.lock:
+            self.collect()
+            for i in range(len(self.idle) - 1, -1, -1):  # The newest may still be in the CPU cache.
+                if len(self.idle[i][0]) == size:
+                    block = self.idle.pop(i)
+                    break
+            else:
+                block = self._allocate(size)
+            lease = Lease(block, shape, typestr)
+            if size <= MAX_BYTES:
+                self.lent[weakref.ref(lease, self.ended.append)] = block
+        return lease
+
+    def collect(self) -> None:
+        while self.ended:
+            if block := self.lent.pop(self.ended.popleft(), None):
+                self.idle.append(block)
+
+    def _allocate(self, size: int) -> Block:
+        """Drop idle blocks to make room, then disown lent ones, which go when their leases end."""
+        held = size + sum([len(memory) for memory, _ in self.lent.values()])
+        peak = max(self.peak_bytes, held)
+        held += sum([len(memory) for memory, _ in self.idle])
+        room = min(MAX_BYTES, 1.25 * peak)
+        while (count := len(self.idle) + len(self.lent)) and (held > room or count >= MAX_BLOCKS):
+            held -= len(
+                (self.idle.pop(0) if self.idle else self.lent.pop(next(iter(self.lent))))[0]
+            )
+        memory = np.empty(size, np.uint8)
+        self.peak_bytes = peak
+        return memory, -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT
 
 
 _pool = Pool()
+after_fork(lambda: setattr(_pool, "lock", threading.RLock()))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -90,24 +102,12 @@ def _measure(shape: Any, dtype: Any) -> tuple[int, tuple[int, ...], str]:
 def empty(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """`np.empty`, with large arrays taken from the pool."""
     size, shape, typestr = _measure(shape, dtype)
-    return (
-        np.asarray(Lease(_pool, _pool.take(size), shape, typestr))
-        if size
-        else np.empty(shape, dtype)
-    )
+    return np.asarray(_pool.lend(size, shape, typestr)) if size else np.empty(shape, dtype)
 
 
 def release_buffers() -> None:
     """Give the pool's idle memory back to the system."""
     with _pool.lock:
+        _pool.collect()
         _pool.idle.clear()
-        _pool.idle_bytes, _pool.peak_bytes = 0, _pool.used_bytes
-
-
-def _replace_lock() -> None:
-    """Another thread may have held the lock when the process forked."""
-    _pool.lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_replace_lock)
+        _pool.peak_bytes = 0

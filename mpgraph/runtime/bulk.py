@@ -10,6 +10,7 @@ from mpgraph.runtime.threads import get_num_threads
 
 THREADED_BYTES = 1 << 18  # Below this, NumPy is as quick as a kernel.
 CHUNK = 1 << 14
+FLOATS = frozenset(map(np.dtype, "fd"))  # In native byte order only.
 
 
 @kernel
@@ -55,7 +56,7 @@ def _add_rows(
 
 def _chunks(out: np.ndarray, *inputs: np.ndarray) -> int:
     """How many chunks a kernel would write `out` in, or 0 if it is better left to NumPy."""
-    if out.nbytes < THREADED_BYTES or out.dtype.char not in "fd" or is_small(out.size):
+    if out.nbytes < THREADED_BYTES or out.dtype not in FLOATS or is_small(out.size):
         return 0
     fits = all(x.flags.c_contiguous and x.dtype == out.dtype for x in inputs)
     return -(-out.size // CHUNK) * fits
@@ -116,7 +117,7 @@ def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def add_rows(values: np.ndarray, rows: np.ndarray, num_rows: int) -> np.ndarray:
     """The gradient of `take_rows`, which has checked `rows`: `out[rows[i]] += values[i]`."""
     out = zeros((num_rows, *values.shape[1:]), values.dtype)
-    if not values.size or is_small(out.size + 8 * values.size) or values.dtype.char not in "fd":
+    if not values.size or is_small(out.size + 8 * values.size) or values.dtype not in FLOATS:
         np.add.at(out, rows, values)
     else:
         parts = get_num_threads() if values.nbytes >= THREADED_BYTES else 1

@@ -5,17 +5,20 @@ import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from stat import S_ISREG, S_IWGRP, S_IWOTH
 
 from platformdirs import user_cache_path
 
 MAX_BYTES = 64 << 20
 _SUFFIX = ".mpkernel"
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_UNUSABLE = (OSError, RuntimeError)  # The second means that there is no home folder.
 
 
 def folder() -> Path:
     """`MPGRAPH_CACHE`, else a folder of this user's own, since the entries are code."""
-    return Path(os.environ.get("MPGRAPH_CACHE") or user_cache_path("mpgraph") / "kernels")
+    chosen = os.environ.get("MPGRAPH_CACHE")
+    return Path(chosen).expanduser() if chosen else user_cache_path("mpgraph") / "kernels"
 
 
 def entries() -> list[Path]:
@@ -32,17 +35,31 @@ def _checksum(key: str, code: bytes) -> bytes:
     return hashlib.sha256(key.encode() + code).digest()
 
 
+def _open_entry(path: str, flags: int) -> int:
+    """An entry will be run, so refuse one that another user could have written or pointed at."""
+    if os.name != "posix":
+        return os.open(path, flags)
+    handle = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+    facts = os.fstat(handle)
+    private = facts.st_uid in (0, os.geteuid()) and not facts.st_mode & (S_IWGRP | S_IWOTH)
+    if not (private and S_ISREG(facts.st_mode)):
+        os.close(handle)
+        raise PermissionError(path)
+    return handle
+
+
 def read(key: str) -> bytes | None:
     try:
-        stored = (folder() / (key + _SUFFIX)).read_bytes()
-    except OSError:
+        with open(folder() / (key + _SUFFIX), "rb", opener=_open_entry) as file:
+            stored = file.read()
+    except _UNUSABLE:
         return None
     code = stored[_DIGEST_BYTES:]
     return code if stored[:_DIGEST_BYTES] == _checksum(key, code) else None
 
 
 def write(key: str, code: bytes) -> None:
-    with suppress(OSError):
+    with suppress(*_UNUSABLE):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         handle, draft = tempfile.mkstemp(suffix=_SUFFIX, dir=folder())
         try:
@@ -55,7 +72,7 @@ def write(key: str, code: bytes) -> None:
 
 
 def _drop_oldest() -> None:
-    facts = {path: path.stat() for path in entries()}
+    facts = {path: path.lstat() for path in entries()}
     excess = sum(fact.st_size for fact in facts.values()) - MAX_BYTES
     for path in sorted(facts, key=lambda path: facts[path].st_mtime):
         if excess <= 0:

@@ -6,14 +6,15 @@ optimise the two together, once.
 
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, codegen, compiler, registry, types
+from numba.core import cgutils, codegen, compiler, config, registry, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import lower_builtin, models, register_model
 from numba.np.arrayobj import populate_array
@@ -61,7 +62,7 @@ def _with_compiled_helpers(function: Any) -> Callable:
         if inspect.isfunction(helper) and helper.__globals__ is function.__globals__:
             options: Any = {
                 "error_model": "numpy",
-                "boundscheck": machine.BOUNDSCHECK,
+                "boundscheck": machine.checks_bounds(),
                 "_nrt": False,
             }
             scope[name] = numba.njit(**options)(_with_compiled_helpers(helper))
@@ -73,13 +74,28 @@ def _numba_type(kind: str) -> Any:
     return scalars[kind] if kind in scalars else Flat(numba.from_dtype(np.dtype(kind)))
 
 
+@contextmanager
+def _own_settings() -> Iterator[None]:
+    """What the user chose for their own Numba code must not reach ours, or the cache."""
+    ours = {"DISABLE_JIT": 0, "BOUNDSCHECK": None, "DEBUGINFO_DEFAULT": 0, "JIT_COVERAGE": 0}
+    ours |= {"OPT": config._OptLevel(3), "LOOP_VECTORIZE": 1}
+    config.reload_config()  # Otherwise Numba would do so in mid-compile, and undo this.
+    theirs = {name: getattr(config, name) for name in ours}
+    vars(config).update(ours)
+    try:
+        yield
+    finally:
+        vars(config).update(theirs)
+
+
 @global_compiler_lock
+@_own_settings()
 def compile_to_object(function: Callable, kinds: Sequence[str]) -> bytes:
     target = registry.cpu_target
     context = target.target_context
     flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
-    flags.error_model, flags.boundscheck, flags.nrt = "numpy", machine.BOUNDSCHECK, False
+    flags.error_model, flags.boundscheck, flags.nrt = "numpy", machine.checks_bounds(), False
     counters = (types.int64,) * (function.__code__.co_argcount - len(kinds))  # chunk, worker
     arguments = (*counters, *map(_numba_type, kinds))
     library = UnoptimisedLibrary(context.codegen(), function.__name__)
@@ -101,7 +117,8 @@ def compile_to_object(function: Callable, kinds: Sequence[str]) -> bytes:
         if not symbol.is_declaration and not symbol.name.startswith((machine.ENTRY, "llvm.")):
             symbol.linkage = "internal"
     cpu = machine.target_machine()
-    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    # Level 3 copies a loop for each test that it can move out: minutes of work with bounds checks.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2 if machine.checks_bounds() else 3)
     # Generated kernels bring their own vectors; unrolling them would only slow the compile.
     tuning.loop_vectorization = tuning.loop_unrolling = function.__module__ != machine.__name__
     passes = llvm.create_pass_builder(cpu, tuning)

@@ -1,8 +1,8 @@
 """Hand-written loops, compiled, cached and threaded in the same way as the generated ones."""
 
+import inspect
 import struct
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,21 @@ def _scalar_word(number: Any) -> int:
     if isinstance(number, _FLOATS):
         return struct.unpack("q", struct.pack("d", number))[0]
     return (int(number) + 2**63) % 2**64 - 2**63  # A 64-bit seed keeps its bits.
+
+
+def _describe(function: Any) -> str:
+    """The bytecode, with the constants and helpers that it names.
+
+    The source file will not do: it may be missing, or have changed since it was imported.
+    """
+    code, scope = function.__code__, function.__globals__
+    parts = [code.co_code, code.co_consts, code.co_names, code.co_argcount, function.__defaults__]
+    for value in (scope[name] for name in code.co_names if name in scope):
+        if inspect.isfunction(value):
+            parts.append(_describe(value))
+        else:
+            parts.append(value.__name__ if inspect.ismodule(value) else value)
+    return repr(parts)
 
 
 class kernel:
@@ -51,8 +66,7 @@ class kernel:
         kinds = [
             kind.name if isinstance(kind, np.dtype) else FLOAT if kind else INT for kind in types
         ]
-        module = Path(self.function.__code__.co_filename).read_text(encoding="utf-8")
-        code = MachineCode(self.function.__qualname__ + module, lambda: self.function, kinds)
+        code = MachineCode(_describe(self.function), lambda: self.function, kinds)
         return self._compiled.setdefault(types, code)
 
     def interpreted(self, *arguments: Any, chunks: int = 1) -> None:

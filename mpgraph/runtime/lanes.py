@@ -24,6 +24,8 @@ NAMESPACE |= {str(kind): kind for kind in types.integer_domain | types.real_doma
 class Lanes(types.Type):
     """`count` numbers in equal registers. What pads the last one is never stored or summed."""
 
+    mutable = True  # Only so that Numba tells `+=` from `+`.
+
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
         self.per_register = min(native_lanes(), 1 << (count - 1).bit_length())

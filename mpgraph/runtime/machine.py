@@ -5,18 +5,29 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from mpgraph.runtime import cache
+from mpgraph.runtime.guards import undisturbed
 
 ENTRY = "run_chunk"
-BOUNDSCHECK = os.environ.get("MPGRAPH_BOUNDSCHECK", "0") not in ("", "0")
 # The kind of an argument: a dtype's name for an array, else one of these.
 INT, FLOAT = "int", "float"
 
 
 @functools.cache
+def checks_bounds() -> bool:
+    setting = os.environ.get("MPGRAPH_BOUNDSCHECK") or "0"
+    if setting not in ("0", "1"):
+        raise ValueError(f"MPGRAPH_BOUNDSCHECK is {setting!r}; expected 0 or 1.")
+    return setting == "1"
+
+
+@functools.cache
+@undisturbed()
 def cpu() -> tuple[str, str]:
     """The CPU to compile for, as LLVM's name and features. Numba's overrides are honoured."""
     import llvmlite.binding as llvm
@@ -24,7 +35,10 @@ def cpu() -> tuple[str, str]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
-    features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
+    features = ""
+    if name != "generic":
+        with suppress(RuntimeError):  # On some systems LLVM knows only the CPU's name.
+            features = llvm.get_host_cpu_features().flatten()
     return name, os.environ.get("NUMBA_CPU_FEATURES", features)
 
 
@@ -40,20 +54,26 @@ def target_machine() -> Any:
 
     name, features = cpu()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    relocation = "static" if target.name.startswith("x86") else "default"
+    relocation = {"x86": "static", "ppc": "pic"}.get(target.name[:3], "default")  # As in Numba.
     return target.create_target_machine(name, features, opt=2, reloc=relocation, jit=True)
 
 
-@functools.cache
-def _toolchain() -> str:
+def _read_toolchain() -> str:
     """Everything besides a kernel's own source that its machine code depends on."""
     from importlib.metadata import version
+    from importlib.resources import files
 
     import llvmlite
+    from llvmlite.binding import get_process_triple
 
-    helpers = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    versions = version("numba"), llvmlite.__version__, sys.version, sys.platform
-    return hashlib.sha256(repr((helpers, versions, cpu(), BOUNDSCHECK)).encode()).hexdigest()
+    runtime = sorted(files("mpgraph.runtime").iterdir(), key=lambda file: file.name)
+    sources = [file.read_bytes() for file in runtime if file.name.endswith((".py", ".pyc"))]
+    versions = version("numba"), llvmlite.__version__, np.__version__, sys.version
+    facts = sources, versions, get_process_triple(), cpu(), checks_bounds()
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+_toolchain = functools.cache(_read_toolchain)
 
 
 class MachineCode:
@@ -63,6 +83,7 @@ class MachineCode:
     returns 0 unless a bounds check failed. There is a word per argument; an array's is its `id`.
     """
 
+    @undisturbed()
     def __init__(self, text: str, define: Callable[[], Callable], kinds: Sequence[str]) -> None:
         """`text` is all the source that `define()`, called only on a cache miss, stands for."""
         import llvmlite.binding as llvm
@@ -73,7 +94,8 @@ class MachineCode:
             from mpgraph.runtime.compiler import compile_to_object
 
             code = compile_to_object(define(), kinds)
-            cache.write(key, code)
+            if _read_toolchain() == _toolchain():  # Else an upgrade came while this process ran.
+                cache.write(key, code)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
@@ -87,7 +109,7 @@ def compile_source(source: str, name: str, kinds: tuple[str, ...]) -> MachineCod
     def define() -> Callable:
         from mpgraph.runtime.primitives import NAMESPACE
 
-        scope = NAMESPACE | {"__name__": __name__}
+        scope: dict[str, Any] = NAMESPACE | {"__name__": __name__}
         exec(source, scope)
         return scope[name]
 

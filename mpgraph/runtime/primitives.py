@@ -166,7 +166,12 @@ def _load(c: Call) -> list[Any]:
     return _transfer_up_to(c, c.result, None)
 
 
-@primitive("store", lambda *args: types.void)
+def _writes(array: Any, value: Lanes) -> Any:
+    """Lanes of another dtype are a typing error: wider ones would overrun the array."""
+    return types.void if value.dtype == array.dtype else None
+
+
+@primitive("store", lambda x, at, value, *left: _writes(x, value))
 def _store(c: Call) -> None:
     """`store(x, at, value)` writes `value` from `x[at]` on."""
     _transfer_up_to(c, c.kinds[2], c.registers(2))
@@ -197,7 +202,7 @@ def _gather(c: Call) -> list[Any]:
     return _permute(c.builder, rows, picks)
 
 
-@primitive("scatter", lambda *args: types.void)
+@primitive("scatter", lambda x, ids, e, stop, k, value: _writes(x, value))
 def _scatter(c: Call) -> None:
     """`scatter(x, ids, e, stop, k, value)` undoes `gather`."""
     edges, registers = c.kinds[4].literal_value, c.registers(5)
@@ -259,9 +264,10 @@ def _define_lanewise(key: Any, function: Callable, *, test: bool = False, first:
     """Operands from `first` on share a dtype, which plain numbers adopt. Tests give booleans."""
 
     def common(kinds: Sequence[Any]) -> Lanes | None:
-        dtypes = [kind.dtype for kind in kinds[first:] if isinstance(kind, Lanes)]
-        counts = [kind.count for kind in kinds if isinstance(kind, Lanes)]
-        return Lanes(dtypes[0], max(counts)) if dtypes else None
+        dtypes = {kind.dtype for kind in kinds[first:] if isinstance(kind, Lanes)}
+        counts = {kind.count for kind in kinds if isinstance(kind, Lanes)}
+        agree = len(dtypes) == 1 and len(counts - {1}) <= 1
+        return Lanes(dtypes.pop(), max(counts)) if agree else None
 
     def typer(*kinds: Any) -> Lanes | None:
         kind = common(kinds)
@@ -279,21 +285,23 @@ def _define_lanewise(key: Any, function: Callable, *, test: bool = False, first:
     primitive(key, typer, *patterns)(emit)
 
 
-for _name in ("add", "sub", "mul", "truediv", "neg", "and_", "or_", "xor", "invert"):
+for _name in ("mul", "truediv", "neg", "and_", "or_", "xor", "invert"):
     _define_lanewise(getattr(operator, _name), getattr(operator, _name))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     _define_lanewise(getattr(operator, _name), getattr(operator, _name), test=True)
-for _name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "normal_cdf"):
+for _name in ("exp", "expm1", "log", "log1p", "power", "tanh", "sin", "cos", "normal_cdf"):
     _define_lanewise(_name, vector_math.as_subroutine(getattr(vector_math, _name)))
+_define_lanewise(operator.add, Register.plus)
+_define_lanewise(operator.sub, Register.minus)
+_define_lanewise(operator.iadd, operator.add)  # `total += a * b` is a fused multiply-add.
 _define_lanewise("random_bits", random_bits)
 _define_lanewise("abs", abs)
 _define_lanewise("sqrt", lambda x: x.intrinsic("sqrt"))
-_define_lanewise("power", lambda x, y: x.intrinsic("pow", y))
 _define_lanewise("maximum", vector_math.maximum)
 _define_lanewise("minimum", vector_math.minimum)
 _define_lanewise("larger", lambda best, x: (x > best).select(x, best))
 _define_lanewise("smaller", lambda best, x: (x < best).select(x, best))
 _define_lanewise("where", Register.select, first=1)
-_define_fold("sum", operator.add)
+_define_fold("sum", Register.plus)
 _define_fold("max", vector_math.maximum)
 _define_fold("min", vector_math.minimum)

@@ -42,9 +42,9 @@ def product(chunk, a, b, out, rows, inner, columns, i_step, k_step, chunk_rows, 
                 sum# = full(0, {columns}, {dtype})
                 for k in range(k_first + s * strip, min(k_first + (s + 1) * strip, k_last)):
                     b_row = load(b, k * columns + j, {columns})
-                    sum# = sum# + load(a, (i + #) * i_step + k * k_step, 1) * b_row
+                    sum# += load(a, (i + #) * i_step + k * k_step, 1) * b_row
                 if s:
-                    sum# = sum# + load(out, old + (i + #) * columns + j, {columns})
+                    sum# += load(out, old + (i + #) * columns + j, {columns})
                 store(out, new + (i + #) * columns + j, sum#)
 """
 
@@ -63,12 +63,7 @@ def _kernel(rows: int, columns: int, dtype: np.dtype) -> MachineCode:
 
 def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`a @ b`, with the same bits for any number of threads."""
-    if (
-        a.ndim == b.ndim == 2
-        and a.dtype == b.dtype
-        and a.dtype.char in "fd"
-        and a.shape[1] == len(b)
-    ):
+    if a.ndim == b.ndim == 2 and a.shape[1] == len(b) and b.dtype == a.dtype in bulk.FLOATS:
         (short, tall), columns = sorted(a.shape), b.shape[1]
         is_tall = tall >= MIN_ROWS and a.size * columns >= MIN_WORK
         if (

@@ -12,8 +12,11 @@ import os
 import threading
 from array import array
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from contextvars import copy_context
 from typing import Any, TypeVar
 
+from mpgraph.runtime.guards import after_fork, interrupts_deferred, undisturbed
 from mpgraph.runtime.machine import INT, MachineCode
 
 T = TypeVar("T")
@@ -30,18 +33,25 @@ def set_num_threads(n: int) -> None:
     The default is `MPGRAPH_NUM_THREADS`, else the number of CPUs that this process may use.
     """
     global _num_threads
-    if not str(n).isdecimal() or not 1 <= int(n) <= MAX_THREADS:
-        raise ValueError(f"The number of threads must be from 1 to {MAX_THREADS}, not {n!r}.")
-    _num_threads = int(n)
+    _num_threads = _checked(n, "The number of threads")
 
 
 def get_num_threads() -> int:
     """The number of threads that kernels run on."""
+    global _num_threads
     if not _num_threads:
         affinity = getattr(os, "sched_getaffinity", None)
         usable = len(affinity(0)) if affinity else os.cpu_count() or 1
-        set_num_threads(os.environ.get("MPGRAPH_NUM_THREADS") or usable)  # type: ignore[arg-type]
+        chosen = os.environ.get("MPGRAPH_NUM_THREADS") or min(usable, MAX_THREADS)
+        _num_threads = _checked(chosen, "MPGRAPH_NUM_THREADS")
     return _num_threads
+
+
+def _checked(count: object, what: str) -> int:
+    text = str(count).strip()
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
+        raise ValueError(f"{what} is {count!r}; expected a whole number from 1 to {MAX_THREADS}.")
+    return int(text)
 
 
 class Pool:
@@ -61,18 +71,21 @@ class Pool:
         for i, name in enumerate(("PyThread_acquire_lock_timed", "PyThread_release_lock")):
             self.board[i] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
         self.board[2] = _closed_lock()
-        self.size, self.growing = 1, threading.Lock()
+        self.size = 1
 
+    @undisturbed()
     def grow(self, size: int) -> None:
-        with self.growing:
-            while self.size < size:
-                worker, self.size = self.size, self.size + 1
-                self.board[8 * worker + 2] = _closed_lock()
-                threading.Thread(
-                    target=self._serve, args=(worker,), name="mpgraph", daemon=True
-                ).start()
+        while self.size < size:
+            worker, self.size = self.size, self.size + 1
+            self.board[8 * worker + 2] = _closed_lock()
+            args = worker, threading.get_native_id()
+            # If the system has no thread to give, callers do this helper's share.
+            with suppress(RuntimeError):
+                threading.Thread(target=self._serve, args=args, name="mpgraph", daemon=True).start()
 
-    def _serve(self, worker: int) -> None:
+    def _serve(self, worker: int, starter: int) -> None:
+        if threading.get_native_id() == starter:
+            return  # A green thread, as under gevent: serving would block its caller for good.
         words = array("q", (self.address, 0))
         self.take_part(words.buffer_info()[0], 0, worker)
 
@@ -86,8 +99,7 @@ def _closed_lock() -> int:
 
 
 _pool = functools.cache(Pool)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # Threads do not survive a fork.
+after_fork(_pool.cache_clear)
 
 
 def chunk_count(units: int) -> int:
@@ -129,18 +141,18 @@ def parallel_map(function: Callable[[int], T], count: int) -> list[T]:
         return [function(i) for i in range(count)]
     results: dict[int, T] = {}
     errors: list[BaseException] = []
+    context = copy_context()  # It has the caller's `np.errstate`.
 
     def attempt(words: Any, i: int, worker: int) -> int:
         try:
-            results[i] = function(i)
-        except (
-            BaseException
-        ) as error:  # Nothing can be raised through machine code, not even Ctrl-C.
+            results[i] = context.copy().run(function, i)
+        except BaseException as error:  # Nothing can be raised through machine code.
             errors.append(error)
         return 0
 
     callback = ChunkFunction(attempt)
-    run(ctypes.cast(callback, ctypes.c_void_p).value or 0, (), count, workers)
-    if errors or len(results) < count:
-        raise errors[0] if errors else KeyboardInterrupt
+    with interrupts_deferred():
+        run(ctypes.cast(callback, ctypes.c_void_p).value or 0, (), count, workers)
+    if errors:
+        raise errors[0]
     return [results[i] for i in range(count)]

@@ -35,12 +35,15 @@ def call(builder: Any, name: str, returns: Any, args: Sequence[Any]) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
-def _arithmetic(on_floats: str, on_ints: str) -> Callable[["Register", Any], "Register"]:
+def _arithmetic(
+    on_floats: str, on_ints: str, fuses: bool = True
+) -> Callable[["Register", Any], "Register"]:
     def method(self: "Register", other: Any) -> "Register":
         operands = self.value, self.like(other).value
         if self.is_float:
             # Fusing multiply-adds is the only fast-math liberty that keeps NaN and inf.
-            return self.wrap(getattr(self.builder, on_floats)(*operands, flags=["contract"]))
+            flags = ["contract"] if fuses else []
+            return self.wrap(getattr(self.builder, on_floats)(*operands, flags=flags))
         return self.wrap(getattr(self.builder, on_ints)(*operands))
 
     return method
@@ -116,6 +119,9 @@ class Register:
     __add__ = __radd__ = _arithmetic("fadd", "add")
     __mul__ = __rmul__ = _arithmetic("fmul", "mul")
     __sub__ = _arithmetic("fsub", "sub")
+    # LLVM may fuse a product into a sum in one kernel and not in the next. These two never fuse,
+    # so a value that is computed twice has the same bits, and `score - top` can be exactly 0.
+    plus, minus = _arithmetic("fadd", "add", False), _arithmetic("fsub", "sub", False)
     __truediv__ = _arithmetic("fdiv", "")
     __and__, __or__, __xor__ = (_arithmetic("", name) for name in ("and_", "or_", "xor"))
     __lshift__ = _arithmetic("", "shl")

@@ -15,6 +15,9 @@ from mpgraph.runtime.vector_ir import Register, call, type_suffix
 # ln 2 in two parts, the first short enough that its product with an exponent is exact.
 _LN2_HIGH = {32: 0.693359375, 64: float.fromhex("0x1.62e42feep-1")}
 _LN2_LOW = {32: math.log(2) - _LN2_HIGH[32], 64: 1.9082149292705877e-10}
+# Likewise pi. `sin(math.pi)` is what a float64 leaves out of it.
+_PI_HIGH = float.fromhex("0x1.921fb54p1")
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)
 
 
 def maximum(a: Register, b: Register) -> Register:
@@ -105,6 +108,20 @@ def log1p(x: Register) -> Register:
     return log(rounded) + (lost == lost).select(lost, 0)
 
 
+def power(x: Register, y: Register) -> Register:
+    """exp(y log |x|). That multiplies the logarithm's error by y, so float32 works in float64."""
+    if x.bits == 64:
+        return x.intrinsic("pow", y)
+    size, double = abs(x), ir.DoubleType()
+    result = exp(y.cast(double) * log(size.cast(double))).cast(x.type.element)
+    is_one = (y == 0) | (x == 1) | ((size == 1) & (abs(y) == math.inf))
+    result = is_one.select(1, result)
+    whole, half = y.intrinsic("rint") == y, y * 0.5
+    odd = whole & (half.intrinsic("rint") != half)
+    result = odd.select(result.intrinsic("copysign", x), result)
+    return ((x < 0) & (size < math.inf) & ~whole).select(math.nan, result)
+
+
 def normal_cdf(x: Register) -> Register:
     """The tail is exp(-x^2 / 2) times a slowly varying function of t = 1 / (1 + 0.3 |x|)."""
     if x.bits == 64:
@@ -135,7 +152,8 @@ def _sine(x: Register, name: str, half_turns: float) -> Register:
     builder = x.builder
     wide = x.cast(ir.DoubleType())
     k = (wide * (1 / math.pi) + half_turns).intrinsic("rint")
-    r = ((k - half_turns) * -math.pi + wide).cast(x.type.element)
+    turns = k - half_turns
+    r = (turns * -_PI_LOW + (turns * -_PI_HIGH + wide)).cast(x.type.element)
     near = r * _polynomial(r * r, [(-1) ** i / math.factorial(2 * i + 1) for i in range(7)])
     near = ((k.cast(ir.IntType(32)) & 1) == 1).select(-near, near)
     huge = abs(x) > 1e7
@@ -152,16 +170,18 @@ def cos(x: Register) -> Register:
     return _sine(x, "cos", 0.5)
 
 
-def as_subroutine(function: Callable[[Register], Register]) -> Callable[[Register], Register]:
+def as_subroutine(function: Callable[..., Register]) -> Callable[..., Register]:
     """Emit `function` once per register type and call it: building LLVM code in Python is slow."""
 
-    def caller(x: Register) -> Register:
+    def caller(*operands: Register) -> Register:
+        x = operands[0]
         module, name = x.builder.module, f"{function.__name__}.{type_suffix(x.type)}"
         if name not in module.globals:
-            subroutine = ir.Function(module, ir.FunctionType(x.type, [x.type]), name)
+            kind = ir.FunctionType(x.type, [x.type] * len(operands))
+            subroutine = ir.Function(module, kind, name)
             subroutine.attributes.add("alwaysinline")
             builder = ir.IRBuilder(subroutine.append_basic_block())
-            builder.ret(function(Register(builder, subroutine.args[0])).value)
-        return x.wrap(x.builder.call(module.globals[name], [x.value]))
+            builder.ret(function(*(Register(builder, arg) for arg in subroutine.args)).value)
+        return x.wrap(x.builder.call(module.globals[name], [each.value for each in operands]))
 
     return caller

@@ -1,0 +1,69 @@
+"""Keeping Ctrl-C and `fork` out of work that must not be left half done."""
+
+# Hooks that run before a fork run newest first, and `logging` has one that takes its lock. Numba
+# logs as it compiles, so ours must be the newer, or it could wait for a compile that cannot end.
+import logging  # noqa: F401
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+_setup_lock = threading.RLock()
+_held_over_fork = threading.local()
+# A child needs these too, and the program's own use of Numba can hold them.
+_FOREIGN_LOCKS = {
+    "numba.core.compiler_lock": lambda module: module.global_compiler_lock,
+    "llvmlite.binding.ffi": lambda module: module.lib._lock,
+}
+
+
+@contextmanager
+def interrupts_deferred() -> Iterator[None]:
+    """Ctrl-C takes effect at the end of the block."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    arrived = []
+    signal.signal(signal.SIGINT, lambda *details: arrived.append(details))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            handler(*arrived[0])
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """For importing, compiling and loading: Ctrl-C, a fork and other threads wait for the block.
+
+    An interrupt would leave Numba's tables half filled for the rest of the process, and a fork
+    would leave the child with locks that no thread is left to open.
+    """
+    with _setup_lock, interrupts_deferred():
+        yield
+
+
+def after_fork(repair: Callable[[], object]) -> None:
+    """Call `repair` in each forked child, where only the forking thread lives on."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=repair)
+
+
+def _take_locks() -> None:
+    held = _held_over_fork.locks = ExitStack()
+    held.enter_context(_setup_lock)
+    for name, lock_of in _FOREIGN_LOCKS.items():
+        if name in sys.modules:
+            held.enter_context(lock_of(sys.modules[name]))
+
+
+def _open_locks() -> None:
+    _held_over_fork.locks.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_take_locks, after_in_parent=_open_locks, after_in_child=_open_locks)

@@ -1,0 +1,113 @@
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+import pytest
+
+from mpgraph.runtime import compile_source, machine, run
+from tests.runtime.child import python, summed
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "store(flags, 0, load(x, 0, 4))",
+        "scatter(flags, x, 0, 2, 2, load(x, 0, 4))",
+        "store(x, 0, load(x, 0, 4) + load(flags, 0, 4))",
+        "store(x, 0, load(x, 0, 4) + load(x, 0, 3))",
+    ],
+)
+def test_lanes_that_do_not_match_are_refused_when_compiling(statement):
+    with pytest.raises(numba.TypingError):
+        compile_source(f"def mix(chunk, x, flags):\n    {statement}", "mix", ("int64", "bool"))
+
+
+def test_a_product_is_rounded_before_it_is_added_or_subtracted():
+    source = """
+def both(chunk, x, out):
+    store(out, 0, load(x, 0, 8) * load(x, 8, 8) + load(x, 16, 8))
+    store(out, 8, load(x, 8, 8) * load(x, 16, 8) - load(x, 0, 8))
+"""
+    a, b, c = x = np.random.default_rng(0).standard_normal((3, 8))
+    out = np.empty((2, 8))
+    run(compile_source(source, "both", ("float64",) * 2).address, (id(x), id(out)), 1, 1)
+    np.testing.assert_array_equal(out, [a * b + c, b * c - a])
+
+
+def test_the_programs_own_numba_is_left_as_it_was(tmp_path, monkeypatch):
+    monkeypatch.setenv("MPGRAPH_CACHE", str(tmp_path))
+    numba.config.reload_config()
+    monkeypatch.setattr(numba.config, "BOUNDSCHECK", 1)
+    compile_source("def nothing(chunk):\n    pass", "nothing", ())
+    assert numba.config.BOUNDSCHECK == 1
+    last = numba.njit(lambda x, i: x[i] + x[-1])
+    assert last(np.arange(4), 1) == 4
+    with pytest.raises(IndexError):
+        last(np.arange(4), 4)
+
+
+def test_a_cpu_whose_features_llvm_cannot_read(monkeypatch):
+    def unknown():
+        raise RuntimeError("failed to get host cpu features.")
+
+    monkeypatch.delenv("NUMBA_CPU_FEATURES", raising=False)
+    monkeypatch.setattr(llvm, "get_host_cpu_features", unknown)
+    assert machine.cpu.__wrapped__()[1] == ""
+
+
+@pytest.mark.slow
+def test_bounds_checks_catch_every_kind_of_access(tmp_path):
+    python(
+        """
+        import pytest
+        from mpgraph.runtime import compile_source, run
+
+        x, out, ids = np.zeros(16, "f"), np.zeros(16, "f"), np.arange(9, dtype="i")
+        for statement, last_good in {
+            "store(out, 0, load(x, at, 8))": 8,
+            "store(out, 0, load(x, at, 8, 3))": 13,
+            "store(out, at, load(x, 0, 11))": 5,
+            "store(out, 0, gather(x, ids, at, 9, 2, 4))": 2,
+            "scatter(out, ids, at, 9, 2, load(x, 0, 8))": 2,
+            "out[0] = x[at]": 15,
+        }.items():
+            source = f"def touch(chunk, x, out, ids, at):\\n    {statement}"
+            code = compile_source(source, "touch", ("float32", "float32", "int32", "int"))
+            for workers in (1, 2):
+                run(code.address, (id(x), id(out), id(ids), last_good), 2, workers)
+                for at in (last_good + 1, -1):
+                    with pytest.raises(IndexError):
+                        run(code.address, (id(x), id(out), id(ids), at), 2, workers)
+        """,
+        MPGRAPH_BOUNDSCHECK=1,
+        NUMBA_BOUNDSCHECK=0,
+        MPGRAPH_CACHE=tmp_path,
+    )
+
+
+@pytest.mark.slow
+def test_numbas_variables_neither_break_kernels_nor_reach_the_cache(tmp_path):
+    theirs = {"DISABLE_JIT": 1, "BOUNDSCHECK": 1, "DEBUGINFO": 1, "OPT": 0, "NUM_THREADS": 1}
+    sizes = []
+    for name, chosen in {"plain": {}, "odd": theirs}.items():
+        variables = {f"NUMBA_{key}": value for key, value in chosen.items()}
+        assert python("print(summed())", MPGRAPH_CACHE=tmp_path / name, **variables) == summed()
+        sizes.append({file.name: file.stat().st_size for file in (tmp_path / name).iterdir()})
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("variables", [{}, {"NUMBA_CPU_NAME": "generic"}], ids=["host", "generic"])
+def test_code_that_calls_the_c_library_loads_without_numba(variables, tmp_path):
+    code = """
+        import sys
+        for dtype in ("float32", "float64"):
+            graph, x = problem(5, dtype)
+            x[0] = 1e9
+            def wave(u, v, edge):
+                return mp.sin(u * v) + mp.cos(u * v) + mp.gelu(mp.tanh(u - v)) + 0.5 ** abs(u + v)
+            got = graph.recv(graph.send(wave, x), "mean")
+            with mp.backend("numpy"):
+                np.testing.assert_allclose(got, graph.recv(graph.send(wave, x), "mean"), atol=1e-4)
+        print("numba" in sys.modules)
+    """
+    assert [python(code, MPGRAPH_CACHE=tmp_path, **variables) for _ in "12"] == ["True", "False"]
