@@ -27,7 +27,7 @@ PREFETCH_WIDE_FROM, PREFETCH_NARROW_FROM = 2_000_000, 16_000_000
 LONGEST_INLINED = 44  # Characters.
 EXACT = {"sum": "{} + {}", "max": "maximum({}, {})", "min": "minimum({}, {})"}
 # These skip NaN, and take one instruction. A softmax meets its NaN again in exp(score - top).
-QUICK = EXACT | {"max": "larger({}, {})", "top": "larger({}, {})", "min": "smaller({}, {})"}
+QUICK = {"max": "larger({}, {})", "top": "larger({}, {})", "min": "smaller({}, {})"}
 
 
 class KernelPrinter:
@@ -315,7 +315,7 @@ class StagePrinter:
             value = self._assign("candidate", value)
         if is_extreme and dtype.kind == "f" and not careful:
             probe = self._running("probe", 0, dtype)
-            self.inside.append(f"{probe} = {probe} + {self._real_edges(value.text, 0)}")
+            self.inside.append(f"{probe} += {self._real_edges(value.text, 0)}")
             self.after += block(f"if has_nan({probe}):", ["met_nan[0] = 1"])
         if sink.winner:
             array = "others" if sink.winner.slot == "winning_node" else "edge_ids"
@@ -326,11 +326,14 @@ class StagePrinter:
             if careful:
                 wins = f"({wins}) | (({value.text} != {value.text}) & ({running} == {running}))"
             self.inside.append(f"{winners} = where({wins}, {self._ids(array).text}, {winners})")
-        combine = (EXACT if careful and is_extreme else QUICK)[sink.how]
-        text = combine.format(running, self._real_edges(value.operand, start))
-        self.inside.append(
-            f"{running} = {text}{'  # Skips lanes past the row.' * (self.edges > 1)}"
-        )
+        text = self._real_edges(value.text, start)
+        if sink.how == "sum":
+            line = f"{running} += {text}"
+        else:
+            line = f"{running} = " + (EXACT if careful and is_extreme else QUICK)[sink.how].format(
+                running, text
+            )
+        self.inside.append(line + "  # Skips lanes past the row." * (self.edges > 1))
         return running, winners
 
     def _finish(self, sink: Sink, text: str, winners: str) -> None:
