@@ -125,6 +125,14 @@ def test_softmax_of_extreme_scores(scores, weights):
     assert_array_equal(h.grad, weights)
 
 
+@pytest.mark.parametrize("scale", [1, 1e10])
+def test_a_score_is_rounded_alike_in_every_pass(scale):
+    """If one pass fused `a * b - top` into a single rounding, a lone weight would not be 1."""
+    g = mp.Graph([(node, node) for node in range(20)])
+    a, b = np.random.default_rng(0).standard_normal((2, 20, 3), np.float32)
+    assert_array_equal(g.recv(g.send_uv(a * scale, b, "mul"), "softmax"), np.ones((20, 3)))
+
+
 @pytest.mark.parametrize(("name", "sign"), [("max", 1), ("min", -1)])
 @pytest.mark.parametrize("count", [3, LONG])
 def test_the_first_tied_edge_gets_the_gradient(name, sign, count):
