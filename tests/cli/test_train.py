@@ -191,8 +191,9 @@ def test_an_accident_while_saving_leaves_the_old_model(accident, status):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model, least", [("gcn", 0.797), ("gat", 0.82)])
+@pytest.mark.parametrize("model, least", [("gcn", 0.797), ("gat", 0.805)])
 def test_accuracy_on_cora(report, model, least):
+    # Three or more standard errors under the means, since any change of rounding draws anew.
     assert report("train", "--model", model, "--runs", "5")["test_accuracy"] > least
 
 
