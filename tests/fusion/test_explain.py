@@ -301,4 +301,5 @@ def test_a_second_process_compiles_nothing_and_gives_the_same_bits(tmp_path):
 
     cold = run("1")
     assert cold[1], "Nothing was cached."
-    assert run("3", "with other scalars, on another graph") == cold
+    assert run("1", "with other scalars, on another graph") == cold
+    assert run("3")[0] == cold[0]  # Threads may add the pool's own code to the cache.
