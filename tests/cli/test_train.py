@@ -191,10 +191,10 @@ def test_an_accident_while_saving_leaves_the_old_model(accident, status):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model, least", [("gcn", 0.797), ("gat", 0.805)])
+@pytest.mark.parametrize("model, least", [("gcn", 0.797), ("gat", 0.824)])
 def test_accuracy_on_cora(report, model, least):
-    # Three or more standard errors under the means, since any change of rounding draws anew.
-    assert report("train", "--model", model, "--runs", "5")["test_accuracy"] > least
+    # A point under what PGL reports on this split.
+    assert report("train", "--model", model, "--runs", "10")["test_accuracy"] > least
 
 
 @pytest.mark.slow

@@ -88,12 +88,12 @@ def test_early_stopping_restores_the_best_weights(data):
     assert -np.log(probabilities).mean() == pytest.approx(min(result.history["val_loss"]), 1e-4)
 
 
-def test_any_record_renews_patience_but_only_all_save():
+def test_any_record_renews_patience_and_accuracy_picks_the_weights():
     stopping = EarlyStopping(Mine(), 2, ("loss", "accuracy"))
     scores = [(1.0, 0.5), (0.9, 0.6), (0.8, 0.5), (0.9, 0.7), (0.9, 0.6), (0.9, 0.6)]
     stops = [stopping.should_stop(epoch, *score) for epoch, score in enumerate(scores, 1)]
     assert stops == [False] * 5 + [True]
-    assert stopping.restore() == 2
+    assert stopping.restore() == 4
 
 
 def test_decay_only_spares_the_other_parameters(data):
