@@ -2,11 +2,11 @@
 
 values      what a send function computes with; builds an expression (`expr`) as it goes
 rewrites    moves work from the edges to the nodes
-plan        an expression's forward and backward steps (`gradients`, `factors`), on the tape
+plan        an expression's `forward` and `backward` steps, as one node on the tape
 step        one pass over the edges (`walk`): in NumPy (`reference`) or as a kernel (`launch`)
 schedule    cuts a step into loops over tiles (`layout`); `printer` writes them as source
 dense       the same kernels for large node Tensors
-report      `mp.explain`
+report      `mp.explain`, with each step's `formula`
 """
 
 from mpgraph.autograd.tensor import Hooks

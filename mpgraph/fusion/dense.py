@@ -32,7 +32,7 @@ def accelerate(op: Op, operands: list[Tensor], attrs: dict[str, Any]) -> Tensor 
     if prepared is None:
         return None
     plan, domain, shape = prepared
-    return plan.run(domain, operands, Slots(domain, {}), shape)
+    return plan.run(operands, Slots(domain, {}), shape)
 
 
 @functools.lru_cache(maxsize=256)

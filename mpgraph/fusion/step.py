@@ -45,20 +45,11 @@ class Step:
         unfused = self.obstacle or ("the backend is numpy" if current_backend() == "numpy" else "")
         if not unfused:
             printer = KernelPrinter(self.kernel(ordered).schedule, slots.labels)
-            lines = formulas(self.outputs, self.end, on_edges, printer.slot_name)
-            name = (
-                self.name
-                if on_edges
-                else "backward_nodes"
-                if self.name.startswith("backward")
-                else "nodes"
-            )
-            source = printer.source(self.name)
-            report.add_kernel(
-                report.KernelRun(
-                    name, "\n".join(lines), source, domain.num_edges, on_edges, compiled
-                )
-            )
+            formula = "\n".join(formulas(self.outputs, self.end, on_edges, printer.slot_name))
+            on_nodes = "backward_nodes" if self.name.startswith("backward") else "nodes"
+            name, source = self.name if on_edges else on_nodes, printer.source(self.name)
+            run = report.KernelRun(name, formula, source, domain.num_edges, on_edges, compiled)
+            report.add_kernel(run)
         for output in self.outputs if on_edges else ():
             if output.how == "edges" or unfused:
                 reason = slots.reason if output.how == "edges" else unfused

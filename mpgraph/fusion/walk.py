@@ -64,14 +64,13 @@ class Walk:
         self.spare_rows, self.longest = int(self.cut_counts.sum()), LONGEST_ROW
         long, spare = self.receivers.searchsorted(self.cut_nodes), np.arange(self.spare_rows)
         nth = spare - self.cut_starts.repeat(self.cut_counts)
+        cuts = np.transpose([long, self.cut_starts, self.cut_counts]).tolist()
 
         def splice(by_row: np.ndarray, by_piece: np.ndarray) -> np.ndarray:
             """`by_row`, with each long row's entry replaced by those of its pieces."""
             parts: list[np.ndarray] = []
             done = 0
-            for row, start, count in np.transpose(
-                [long, self.cut_starts, self.cut_counts]
-            ).tolist():
+            for row, start, count in cuts:
                 parts += by_row[done:row], by_piece[start : start + count]
                 done = row + 1
             out = empty(len(by_row) - len(long) + self.spare_rows, np.int64)
@@ -85,9 +84,8 @@ class Walk:
         """Bounds of runs of pieces with about equally many edges. Threads play no part in them."""
         count = chunk_count(wanted)
         if count not in self._chunks:
-            self._chunks[count] = self.indptr.searchsorted(
-                np.arange(count + 1) * self.num_edges // count
-            )
+            edges = np.arange(count + 1) * self.num_edges // count
+            self._chunks[count] = self.indptr.searchsorted(edges)
         return self._chunks[count]
 
 
