@@ -1,7 +1,8 @@
 """Keeping Ctrl-C and `fork` out of work that must not be left half done."""
 
-# Hooks that run before a fork run newest first, and `logging` has one that takes its lock. Numba
-# logs as it compiles, so ours must be the newer, or it could wait for a compile that cannot end.
+# These two take locks in fork hooks of their own, and a compile uses both. Theirs must be older
+# than ours: the newest runs first, and one added while ours waits would run only its second half.
+import concurrent.futures.thread  # noqa: F401
 import logging  # noqa: F401
 import os
 import signal

@@ -61,6 +61,26 @@ def test_a_fork_while_another_thread_is_busy(work, tmp_path):
 
 
 @posix
+def test_a_fork_that_waits_for_the_first_compile(tmp_path):
+    """What the compile imports must add no fork hooks, of which only the second half would run."""
+    code = """
+        import os, threading
+        from mpgraph.runtime.guards import undisturbed
+        begun = threading.Event()
+        def compile_first():
+            with undisturbed():
+                begun.set()
+                summed()
+        threading.Thread(target=compile_first).start()
+        begun.wait()
+        if not os.fork():
+            os._exit(0)
+        os.wait()
+    """
+    python(code, MPGRAPH_CACHE=tmp_path, **FORKING)
+
+
+@posix
 def test_ctrl_c_while_compiling_leaves_the_process_usable(tmp_path):
     code = """
         import signal, sys
@@ -112,15 +132,16 @@ def test_ctrl_c_while_training_always_arrives_and_harms_nothing():
     "ending",
     [
         "mp.set_num_threads(16); summed()",
-        "import atexit; atexit.register(summed)",
+        "import atexit; atexit.register(summed, 5); summed()",
         "import threading, time; graph, x = problem(); summed()\n"
         "def forever():\n    while True: graph.send_recv(x)\n"
         "threading.Thread(target=forever, daemon=True).start(); time.sleep(0.1)",
     ],
-    ids=["helpers spinning", "first use at exit", "a daemon in a kernel"],
+    ids=["helpers spinning", "a compile at exit", "a daemon in a kernel"],
 )
-def test_a_clean_exit(ending):
-    assert python(ending) == ""
+def test_a_clean_exit(ending, tmp_path):
+    empty_cache = {"MPGRAPH_CACHE": tmp_path} if "atexit" in ending else {}
+    assert python(ending, **empty_cache) == ""
 
 
 def test_torch_keeps_its_thread_settings(tmp_path):
