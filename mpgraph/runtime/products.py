@@ -18,7 +18,6 @@ MIN_ROWS = 128
 MIN_WORK = 1 << 17  # Multiply-adds.
 MAX_SMALL_BYTES = 1 << 18  # The small matrix must stay in a core's own cache.
 CHUNK_WORK = 1 << 18
-TILE_ROWS = 6
 STRIP = 128  # Rows of the tall matrices that are multiplied while they are in the cache.
 
 # out[i, j] = sum over k of a[i, k] b[k, j], a tile at a time. The last tiles overlap their
@@ -61,16 +60,24 @@ def _kernel(rows: int, columns: int, dtype: np.dtype) -> MachineCode:
     return compile_source("\n".join(lines), "product", (dtype.name,) * 3 + (INT,) * 7)
 
 
+@functools.lru_cache(maxsize=256)
+def _tile(columns: int, itemsize: int) -> tuple[int, int]:
+    """The tile that overlaps least, of those whose sums and one row of `b` fill the registers."""
+    lanes = native_lanes() * 4 // itemsize
+    needed = -(-columns // lanes)
+    # From a tile's width in vectors to its height. AVX-512 has 32 registers, and the others 16.
+    heights = {4: 6, 3: 8, 5: 4, 6: 4, 7: 3} if native_lanes() == 16 else {2: 6, 3: 4}
+    vectors = min(heights, key=lambda vectors: -(-needed // vectors) * vectors)
+    return (8 if needed < min(heights) else heights[vectors]), min(columns, vectors * lanes)
+
+
 def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`a @ b`, with the same bits for any number of threads."""
     if a.ndim == b.ndim == 2 and a.shape[1] == len(b) and b.dtype == a.dtype in bulk.FLOATS:
         (short, tall), columns = sorted(a.shape), b.shape[1]
         is_tall = tall >= MIN_ROWS and a.size * columns >= MIN_WORK
-        if (
-            is_tall
-            and short * columns * a.itemsize <= MAX_SMALL_BYTES
-            and current_backend() != "numpy"
-        ):
+        is_small = short * columns * a.itemsize <= MAX_SMALL_BYTES
+        if is_tall and is_small and current_backend() != "numpy":
             return _tall_product(a, b)
     return blas.product(a, b)
 
@@ -79,15 +86,11 @@ def _tall_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     (rows, inner), columns = a.shape, b.shape[1]
     memory, steps = (a.T, (1, rows)) if a.flags.f_contiguous else (bulk.contiguous(a), (inner, 1))
     b = bulk.contiguous(b)
-    # A tile's sums take three quarters of the vector registers, of which AVX-512 has 32.
-    lanes = native_lanes() * 4 // a.itemsize
-    widest = lanes * (4 if native_lanes() == 16 else 2)
-    tiles = -(-columns // widest)
-    tile_columns = min(columns, -(-columns // (tiles * lanes)) * lanes)
-    code = _kernel(min(rows, TILE_ROWS if tile_columns > lanes else 8), tile_columns, a.dtype)
+    tile_rows, tile_columns = _tile(columns, a.itemsize)
+    code = _kernel(min(rows, tile_rows), tile_columns, a.dtype)
     wanted = chunk_count(rows * inner * max(columns, 16) // CHUNK_WORK)
     if rows >= inner:
-        share = max(-(-rows // wanted // 24), 1) * 24  # Whole tiles of 6 or 8 rows.
+        share = max(-(-rows // wanted // 24), 1) * 24  # Whole tiles, of any height.
         chunks, shares, out = -(-rows // share), (share, 0), empty((rows, columns), a.dtype)
     else:
         # A weight's gradient, x.T @ g: each chunk sums over its own part of the long axis.
