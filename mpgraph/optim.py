@@ -36,6 +36,11 @@ class Optimizer:
             raise ValueError(
                 "Expected one or more Tensors to optimise, such as model.parameters()."
             )
+        if any(p.node is not None or p.rank for p in everything):
+            raise ValueError(
+                "One of these Tensors was computed from others, so it never gets a .grad. "
+                "Optimise those, or make it a parameter with mp.nn.Parameter(x)."
+            )
         if len(set(map(id, everything))) < len(everything):
             raise ValueError("A parameter is listed twice, and would be updated twice.")
 
@@ -147,19 +152,12 @@ class Adam(Optimizer):
         super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
     def _updated(self, parameter: Tensor, grad: np.ndarray, group: dict[str, Any]) -> np.ndarray:
-        steps, mean, square = self.state.get(parameter) or (
-            0,
-            np.zeros_like(grad),
-            np.zeros_like(grad),
-        )
+        if parameter not in self.state:
+            self.state[parameter] = 0, np.zeros_like(grad), np.zeros_like(grad)
+        steps, mean, square = self.state[parameter]
         steps += 1
-        lr, betas, eps, decay = (
-            float(group["lr"]),
-            group["betas"],
-            group["eps"],
-            group["weight_decay"],
-        )
-        settings = _settings(steps, lr, *betas, eps, decay, self._decoupled, grad.dtype)
+        lr, eps, decay = float(group["lr"]), group["eps"], group["weight_decay"]
+        settings = _settings(steps, lr, *group["betas"], eps, decay, self._decoupled, grad.dtype)
         weight = np.asarray(parameter.data, order="C")
         # Once one parameter has paid for the kernel, it is the quicker way for small ones too.
         self._largest = max(self._largest, grad.size)

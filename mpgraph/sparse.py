@@ -48,7 +48,7 @@ class Pattern:
 
 
 class SparseTensor(Tensor):
-    """A constant matrix that stays sparse under dropout and on the left of `@`."""
+    """A constant matrix that stays sparse under dropout, a choice of rows, and left of `@`."""
 
     __slots__ = ("pattern", "values")
     rank = 1
@@ -77,6 +77,14 @@ class SparseTensor(Tensor):
 
     def assign(self, data: Any) -> None:
         raise TypeError("A sparse Tensor is a constant; make a new one.")
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice) or (not isinstance(key, tuple) and np.ndim(key) == 1):
+            return from_scipy(self.tocsr()[key if isinstance(key, slice) else np.asarray(key)])
+        return super().__getitem__(key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_scipy, (self.tocsr(),)
 
     def apply(self, op: ops.Op, args: Sequence[Any], attrs: dict[str, Any]) -> Tensor:
         if args[0] is self and op in (ops.dropout, ops.cast, ops.detach):

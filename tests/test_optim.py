@@ -79,3 +79,8 @@ def test_a_nan_gradient_is_not_hidden(optimizer, backend):
 def test_mistakes_are_named(mistake, words):
     with pytest.raises(ValueError, match=words):
         mistake(leaf([1]))
+
+
+def test_a_computed_tensor_is_refused_since_it_would_never_train():
+    with pytest.raises(ValueError, match="computed from others"):
+        mp.optim.SGD([leaf([1, 2]) * 0.1])

@@ -1,5 +1,7 @@
 """SciPy sparse features give what their dense form gives, without becoming dense."""
 
+import copy
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -117,3 +119,9 @@ def test_dropout_linear_and_layers_keep_it_sparse(monkeypatch):
     ]
     for call in calls:
         call(x).sum().backward()
+
+
+@pytest.mark.parametrize("rows", [[2, 0], slice(1, None), np.array([True, False, True])])
+def test_chosen_rows_and_copies_stay_sparse(rows):
+    x = copy.deepcopy(mp.dropout(sp.csr_array(DENSE), 0))[rows]
+    assert_array_equal(x.tocsr().toarray(), DENSE[rows], strict=True)

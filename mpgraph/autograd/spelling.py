@@ -17,6 +17,8 @@ from mpgraph.autograd import ops
 
 Axis = int | Sequence[int] | None
 _LISTS = list | tuple | np.ndarray
+_RARE_OPTIONS = {"out", "dtype", "where", "order", "initial"}
+_REDUCTIONS = {np.sum, np.mean, np.var, np.std, np.max, np.amax, np.min, np.amin}
 
 
 def _operators(op: ops.Op) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
@@ -168,15 +170,27 @@ class ArrayLike(ops.Operand):
         """At a tie, the first value gets the gradient."""
         return self._fold(ops.smallest, axis, keepdims)
 
+    def any(self, axis: Axis = None, keepdims: bool = False) -> Self:
+        return (self != 0).sum(axis, keepdims) != 0
+
+    def all(self, axis: Axis = None, keepdims: bool = False) -> Self:
+        return (self == 0).sum(axis, keepdims) == 0
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         if method == "__call__" and not options and ufunc in NUMPY_SPELLINGS:
             return NUMPY_SPELLINGS[ufunc](*args)
-        return self._unknown_to_the_table(getattr(ufunc, method), ufunc.__name__, args, options)
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        return self._unknown_to_the_table(getattr(ufunc, method), name, args, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        if function in NUMPY_SPELLINGS and options.keys().isdisjoint({"out", "dtype", "where"}):
+        # A reduction's third argument is `dtype` or `out` to NumPy, but `keepdims` to our methods.
+        is_plain = options.keys().isdisjoint(_RARE_OPTIONS) and (
+            len(args) < 3 or function not in _REDUCTIONS
+        )
+        if is_plain and function in NUMPY_SPELLINGS:
             return NUMPY_SPELLINGS[function](*args, **options)
-        return self._unknown_to_the_table(function, function.__name__, args, options)
+        name = function.__name__ + " with these arguments" * (function in NUMPY_SPELLINGS)
+        return self._unknown_to_the_table(function, name, args, options)
 
     def _unknown_to_the_table(self, function: Any, name: str, args: Any, options: Any) -> Any:
         return NotImplemented
@@ -192,7 +206,11 @@ def _index_part(part: Any) -> Any:
 
 
 def _shaped(x: Any) -> Any:
-    return x if hasattr(x, "shape") else np.asarray(x)
+    if hasattr(x, "shape"):
+        return x
+    if isinstance(x, list | tuple) and any(isinstance(part, ArrayLike) for part in x):
+        return stack(x)
+    return np.asarray(x)
 
 
 def power(x: Any, exponent: Any) -> Any:
@@ -249,6 +267,8 @@ def _variance(x: ArrayLike, axis: Axis = None, *, ddof: int = 0, keepdims: bool 
 def _norm(x: ArrayLike, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
     if ord is None or (ord == 2 and len(x._axes(axis)) == 1):
         return ops.flat_sqrt((x * x).sum(axis, keepdims))
+    if ord == 1 and len(x._axes(axis)) == 1:
+        return abs(x).sum(axis, keepdims)
     return x._unknown_to_the_table(np.linalg.norm, "linalg.norm", (x, ord, axis, keepdims), {})
 
 

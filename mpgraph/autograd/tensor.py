@@ -4,13 +4,13 @@ import functools
 import math
 import mmap
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpgraph.autograd import ops
-from mpgraph.autograd.spelling import ArrayLike
+from mpgraph.autograd.spelling import ArrayLike, stack
 from mpgraph.autograd.tape import Node, backpropagate, bases, grad_enabled
 from mpgraph.runtime import bulk
 from mpgraph.runtime.buffers import Lease
@@ -27,6 +27,14 @@ class Hooks:
 ACCELERATED_SIZE = 1 << 14
 MOVE = ops.Kind.MOVE
 _NUMBERS, _NUMPY_VALUES = int | float, np.generic | np.ndarray
+_CONVERTS_UNASKED = (
+    "scipy.",
+    "numpy._core.fromnumeric",
+    "numpy._core._methods",
+    "numpy.lib._function_base_impl",
+    "numpy.linalg.",
+)
+_SAVERS = (np.save, np.savetxt, np.savez, np.savez_compressed)
 
 
 class Tensor(ArrayLike):
@@ -135,34 +143,56 @@ class Tensor(ArrayLike):
         """Run it on the values, unless that would lose a gradient."""
         found: list[Tensor] = []
         args, options = _unwrap(args, found), {k: _unwrap(x, found) for k, x in options.items()}
+        if name.endswith("_like"):  # It takes only the shape of its first argument.
+            del found[0]
         tracked = grad_enabled() and any(x.requires_grad for x in found)
         if tracked and options.get("out") is not None:
-            raise _cut_gradient(name + " with out=")
+            raise _cut_gradient(name.split()[0] + " with out=")
         answer = function(*args, **options)
         parts = answer if isinstance(answer, list | tuple) else [answer]
-        gives_floats = any(np.asarray(part).dtype.kind in "fc" for part in parts)
-        if tracked and gives_floats and not name.endswith("_like"):
+        # A function that returns nothing, such as np.add.at, has written its result somewhere.
+        carries_values = any(part is None or np.asarray(part).dtype.kind in "fc" for part in parts)
+        if tracked and carries_values and function not in _SAVERS:
             raise _cut_gradient(name)
         return answer
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        # SciPy's sparse arithmetic converts a Tensor without asking, which would drop its gradient.
+        # SciPy converts a Tensor without asking, and NumPy does so to one inside a list.
         caller = sys._getframe(1)
-        if caller.f_globals.get("__name__", "").startswith("scipy.sparse."):
-            if caller.f_back and caller.f_back.f_code.co_name == "__matmul__":
+        module = caller.f_globals.get("__name__", "")
+        if module.startswith(_CONVERTS_UNASKED):
+            is_operand = caller.f_back and caller.f_back.f_code.co_name == "__matmul__"
+            if is_operand and module.startswith("scipy.sparse."):
                 return np.array(None)  # On seeing an opaque object, it calls our `__rmatmul__`.
             if self.requires_grad and grad_enabled():
                 raise TypeError(
-                    "SciPy would drop this Tensor's gradient. Write `matrix @ tensor` for a matrix "
-                    "product, put the Tensor first for any other operator, or call .numpy()."
+                    "NumPy or SciPy would drop this Tensor's gradient. Join a list of Tensors with "
+                    "mp.stack first. With a sparse matrix, write `matrix @ tensor` for a product, "
+                    "or put the Tensor first. To drop the gradient on purpose, call .numpy()."
                 )
         return np.array(self.data, dtype, copy=copy)
 
     def __floordiv__(self, other: Any) -> "Tensor":
-        return result(np.floor_divide(self, other))
+        return as_tensor(np.floor_divide(self, other), keep=False)
 
     def __mod__(self, other: Any) -> "Tensor":
-        return result(np.mod(self, other))
+        return as_tensor(np.mod(self, other), keep=False)
+
+    def __iadd__(self, other: Any) -> "Tensor":
+        self._refuse_step_in_place(other)
+        return self + other
+
+    def __isub__(self, other: Any) -> "Tensor":
+        self._refuse_step_in_place(other)
+        return self - other
+
+    def _refuse_step_in_place(self, step: Any) -> None:
+        """`for p in parameters: p -= lr * p.grad` would only rebind `p`, and train nothing."""
+        if self.grad is not None and isinstance(step, _NUMPY_VALUES):
+            raise TypeError(
+                "A Tensor is never written to, so += and -= would leave this parameter as it is. "
+                "Write `p.data = p.data - step` to update it, or `p + x` for a new Tensor."
+            )
 
     def __len__(self) -> int:
         if not self.shape:
@@ -219,11 +249,29 @@ def _cut_gradient(name: str) -> TypeError:
 
 
 def is_sparse(x: Any) -> bool:
+    """Whether `x` is a sparse matrix or Tensor, or the class of one."""
     return hasattr(x, "tocsr")  # Importing SciPy to ask would slow every program's start.
 
 
+def holds_tensors(x: Any) -> bool:
+    """Whether `x` is a list or tuple with a Tensor in it, at any depth."""
+    if type(x) not in (list, tuple):
+        return False
+    kinds = set(map(type, x))  # Much quicker than asking each of many numbers.
+    if any(issubclass(kind, Tensor) for kind in kinds):
+        return True
+    return not kinds.isdisjoint((list, tuple)) and any(map(holds_tensors, x))
+
+
 def numeric(data: Any) -> np.ndarray:
-    array = data.toarray() if is_sparse(data) else np.asarray(data)
+    if type(data) is np.ndarray:
+        array = data
+    elif is_sparse(data):
+        array = data.toarray()
+    elif isinstance(data, Mapping):
+        raise TypeError(f"Expected numbers, got a mapping of {list(data)}; pick one, as in x[key].")
+    else:
+        array = np.asarray(data)
     if array.dtype.kind not in "biufc":
         raise TypeError(f"Expected numbers, got {type(data).__name__} of dtype {array.dtype}.")
     return array
@@ -256,6 +304,8 @@ def as_tensor(x: Any, keep: bool = True) -> Tensor:
         return x
     if Hooks.from_sparse and is_sparse(x):
         return Hooks.from_sparse(x)
+    if holds_tensors(x):
+        return stack([as_tensor(part) for part in x])
     return Tensor(x) if keep else Tensor.borrow(x)
 
 

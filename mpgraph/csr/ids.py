@@ -12,7 +12,7 @@ LIMIT = 2**31 - 1  # Of nodes and of edges, so that every id fits in an int32.
 EDGES_PER_CHUNK = 1 << 16
 
 
-def frozen(array: np.ndarray) -> np.ndarray:
+def read_only(array: np.ndarray) -> np.ndarray:
     """Make `array` read-only and return a view, on which that cannot be undone."""
     array.setflags(write=False)
     return array.view()

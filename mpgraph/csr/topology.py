@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from mpgraph.csr.ids import as_count, frozen
+from mpgraph.csr.ids import as_count, read_only
 from mpgraph.csr.sort import sort_edges
 
 End = Literal["src", "dst"]
@@ -30,7 +30,7 @@ class Topology:
     """
 
     def __init__(self, src: np.ndarray, dst: np.ndarray, num_src: int, num_dst: int) -> None:
-        self.ids = {"src": frozen(src), "dst": frozen(dst)}
+        self.ids = {"src": read_only(src), "dst": read_only(dst)}
         self.num_nodes = {"src": num_src, "dst": num_dst}
         self.num_edges = as_count(len(src), "The number of edges")
         self.derived: dict[Any, Any] = {}  # What higher layers work out from the structure.
@@ -50,12 +50,12 @@ class Topology:
 
     def adopt(self, end: str, *arrays: np.ndarray) -> None:
         """Take the three arrays of `csr(end)` from a caller who vouches for them."""
-        self._sorted.setdefault(end, CSR(*map(frozen, arrays)))
+        self._sorted.setdefault(end, CSR(*map(read_only, arrays)))
 
     def remember(self, key: Any, build: Callable[[], np.ndarray]) -> np.ndarray:
         """A read-only array in `derived`, built on first use."""
         if key not in self.derived:
-            self.derived.setdefault(key, frozen(build()))
+            self.derived.setdefault(key, read_only(build()))
         return self.derived[key]
 
 

@@ -233,7 +233,14 @@ class EdgeValue(Tensor):
 
     def _unknown_to_the_table(self, function: Any, name: str, args: Any, options: Any) -> Any:
         self.built(f"np.{name} cannot be fused: it is not in the op table")
-        return super()._unknown_to_the_table(function, name, args, options)
+        answer = super()._unknown_to_the_table(function, name, args, options)
+        # An elementwise result stays an edge value, so that its rank is still checked.
+        is_elementwise = isinstance(getattr(function, "__self__", None), np.ufunc) and (
+            function.__name__ == "__call__" and "out" not in options
+        )
+        if is_elementwise and getattr(answer, "shape", None) == self.shape:
+            return EdgeValue.of(Tensor.borrow(answer), self.domain)
+        return answer
 
 
 def holds(dtype: np.dtype, number: float) -> bool:

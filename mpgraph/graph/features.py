@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from mpgraph.autograd import Tensor, as_tensor
+from mpgraph.autograd.tensor import holds_tensors, is_sparse
+from mpgraph.fusion.values import EdgeValue, holds
+from mpgraph.runtime import bulk
+
 Features = dict[Any, Any]
-
-
-def is_sparse(value: Any) -> bool:
-    """Like `scipy.sparse.issparse`, without the cost of importing SciPy."""
-    return hasattr(value, "tocsr")
 
 
 def as_dense(value: Any) -> np.ndarray:
     """The numbers of any feature as a NumPy array."""
     if is_sparse(value):
         return value.toarray()
-    return value.numpy() if hasattr(value, "numpy") else np.asarray(value)
+    return np.asarray(value)
 
 
 def as_features(features: Mapping[Any, Any] | None, name: str) -> Features:
@@ -33,7 +33,11 @@ def as_features(features: Mapping[Any, Any] | None, name: str) -> Features:
 
 def as_feature(value: Any, name: str) -> Any:
     """`value` as something that has a shape and rows."""
-    if not (is_sparse(value) or type(value).__module__.startswith("mpgraph.")):
+    if isinstance(value, EdgeValue):  # It is tied to the graph that made it, but its rows are not.
+        return value.built("it is stored as a graph's feature")
+    if holds_tensors(value):
+        return as_tensor(value)
+    if not (is_sparse(value) or isinstance(value, Tensor)):
         try:
             value = np.asarray(value)
         except ValueError as error:
@@ -68,8 +72,8 @@ def checked_features(features: Mapping[Any, Any] | None, count: int, name: str) 
 
 def take_rows(value: Any, rows: np.ndarray) -> Any:
     """`value[rows]`, of the same kind as `value`."""
-    if isinstance(value, np.ndarray):
-        return value.take(rows, axis=0) if value.flags.c_contiguous else value[rows]
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return bulk.take_rows(value, rows)
     return value.tocsr()[rows] if is_sparse(value) else value[rows]
 
 
@@ -80,15 +84,15 @@ def take_features(features: Features, count: int, rows: np.ndarray, name: str) -
 
 
 def append_filled(value: Any, count: int, fill: float) -> Any:
-    """`value`, then `count` rows of `fill`. The dtype stays, unless that would round `fill`."""
-    would_round = value.dtype.kind in "biu" and not float(fill).is_integer()
-    rows = np.full((count, *value.shape[1:]), fill, None if would_round else value.dtype)
+    """`value`, then `count` rows of `fill`. The dtype stays, unless it cannot hold `fill`."""
+    fits = value.dtype.kind not in "biu" or holds(value.dtype, fill)
+    rows = np.full((count, *value.shape[1:]), fill, value.dtype if fits else None)
     return stack_rows([value, rows])
 
 
 def stack_rows(values: Sequence[Any]) -> Any:
-    """The rows of all `values` in turn; sparse if the first is."""
-    if is_sparse(values[0]):
+    """The rows of all `values` in turn; sparse if any of them is."""
+    if any(map(is_sparse, set(map(type, values)))):
         import scipy.sparse
 
         return scipy.sparse.vstack(values, format="csr")

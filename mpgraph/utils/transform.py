@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mpgraph.autograd import Tensor, as_tensor
+from mpgraph.autograd.tensor import is_sparse
 from mpgraph.csr.ids import LIMIT, as_count, count_ids, split_edges
 from mpgraph.csr.pairs import ordered_pairs
 from mpgraph.csr.renumber import distinct_ids, renumber
@@ -53,7 +54,7 @@ def to_dense_batch(
     x: Any, graph: Graph, fill_value: float = 0, max_num_nodes: int | None = None
 ) -> tuple[Tensor, np.ndarray]:
     """Node rows `[N, ...]` as `[graphs, max_num_nodes, ...]`, and a mask, True at the padding."""
-    x = as_tensor(x)
+    x = Tensor(x) if is_sparse(x) else as_tensor(x)
     if x.shape[:1] != (require_graph(graph).num_nodes,):
         raise ValueError(f"x has shape {x.shape}, but the graph has {graph.num_nodes} nodes.")
     sizes = np.bincount(graph.graph_node_id, minlength=graph.num_graph)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mpgraph as mp
@@ -167,3 +168,80 @@ def test_a_copy_is_a_leaf(duplicate):
 def test_mistakes_are_named(mistake, error, words):
     with pytest.raises(error, match=words):
         mistake(leaf(1, 2))
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        lambda x: np.mean([x, x], axis=0),
+        lambda x: np.sum([x, x], axis=0),
+        lambda x: np.max((x, x), axis=0),
+        lambda x: np.average([x, x], axis=0),
+        lambda x: np.linalg.norm([x, x]),
+        lambda x: np.add.at(np.zeros(2), [0, 0], x),
+        lambda x: np.copyto(np.zeros(2), x),
+        lambda x: np.full_like(x, x[0]),
+        lambda x: scipy.special.softmax(x),
+    ],
+)
+def test_no_back_door_drops_a_gradient(cut):
+    with pytest.raises(TypeError, match=r"\.numpy\(\)"):
+        cut(leaf(1, 2))
+    with mp.no_grad():
+        assert_array_equal(cut(leaf(1, 2)), cut(np.array([1.0, 2.0])))
+
+
+def test_a_tensor_with_a_gradient_can_be_saved_or_lend_its_shape(tmp_path):
+    np.save(tmp_path / "x.npy", leaf(1, 2))
+    assert np.load(tmp_path / "x.npy").tolist() == [1, 2]
+    assert np.full_like(leaf(1, 2), 3).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a, b: mp.relu([a, b]),
+        lambda a, b: mp.relu([[a], [b]]),
+        lambda a, b: mp.Tensor([1.0, 1.0]) * [a, b],
+        lambda a, b: mp.Tensor([1.0, 1.0]) @ [a, b],
+        lambda a, b: mp.Graph([], node_feat={"h": [a, b]}).node_feat["h"],
+    ],
+)
+def test_a_list_of_tensors_keeps_its_gradients(use):
+    x = leaf(1, 2)
+    use(x[0], x[1]).sum().backward()
+    assert x.grad.tolist() == [1, 1]
+
+
+def test_numpys_third_argument_is_not_taken_for_keepdims():
+    x = np.ones((2, 3), np.float32)
+    for reduce in (np.sum, np.mean, np.var):
+        assert_array_equal(reduce(mp.Tensor(x), 0, float), reduce(x, 0, float), strict=True)
+    with pytest.raises(TypeError, match=r"np\.sum with these arguments"):
+        np.sum(leaf(1, 2), dtype=np.float32)
+
+
+def test_a_step_in_place_is_refused_rather_than_lost():
+    x = leaf(1, 2)
+    total = x
+    total += x
+    total.sum().backward()
+    with mp.no_grad(), pytest.raises(TypeError, match=r"p\.data = "):
+        x -= 0.5 * x.grad
+    x.data = x.data - 0.5 * x.grad
+    assert x.tolist() == [0, 1]
+
+
+def test_any_and_all():
+    x = leaf(1, np.nan)
+    assert np.isnan(x).any() and not np.isnan(x).all()
+    mask = np.array([[0, 0], [0, 2], [3, 4]])
+    assert_array_equal(mp.Tensor(mask).any(1).data, mask.any(1), strict=True)
+    assert_array_equal(mp.Tensor(mask).all(1, True).data, mask.all(1, keepdims=True), strict=True)
+
+
+def test_the_manhattan_norm_has_a_gradient():
+    x = leaf(3, -4)
+    norm = np.linalg.norm(x, ord=1, axis=-1)
+    norm.backward()
+    assert norm.item() == 7 and x.grad.tolist() == [1, -1]

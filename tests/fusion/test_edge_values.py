@@ -299,3 +299,16 @@ def test_a_users_numba_kernel_joins_the_tape():
     mine = mp.custom_op(spread, lambda g, out, graph, x: (None, spread(graph, g, "src")))
     assert_allclose(mine(G, X), G.send_recv(X))
     assert mp.gradcheck(lambda x: G.send_recv(mp.tanh(mine(G, x * x))), X)
+
+
+@pytest.mark.parametrize("unfused", [np.sign, np.floor, lambda w: w % 2, lambda w: w // 2])
+def test_an_unfused_elementwise_result_is_still_an_edge_value(unfused):
+    weight = unfused(source(X[:, 0]))
+    assert_array_equal(weight, unfused(X[SRC, 0]))
+    with pytest.raises(ValueError, match="differ in rank"):
+        weight * source(X[:, :1])
+
+
+def test_a_mapping_used_as_a_value_is_named():
+    with pytest.raises(TypeError, match=r"a mapping of \['w'\]; pick one"):
+        G.send(lambda src, dst, edge: src * edge, X, edge_feat={"w": X[SRC]})

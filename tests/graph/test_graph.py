@@ -247,3 +247,24 @@ def test_hetergraph():
         mp.HeterGraph({}, node_types=[(0, "a"), (0, "b")])
     with pytest.raises(ValueError, match=r"edges\['buys'\] holds the id 3"):
         mp.HeterGraph({"buys": [(0, 3)]}, node_types=types)
+
+
+def test_an_edge_value_can_be_a_feature_of_another_graph():
+    g, x = mp.Graph(EDGES), mp.Tensor([1.0, 2.0, 3.0], requires_grad=True)
+    back = mp.Graph(g.edges[:, ::-1], edge_feat={"w": g.send(lambda src, dst, edge: src, x)})
+    out = back.recv(back.send(lambda src, dst, edge: edge["w"]), "sum")
+    out.sum().backward()
+    assert out.tolist() == [3, 2, 3] and x.grad.tolist() == [3, 1, 1]
+
+
+@pytest.mark.parametrize("kinds", ["ds", "sd", "dds"])
+def test_a_batch_of_dense_and_sparse_features_is_sparse(kinds):
+    rows = {"d": np.eye(2), "s": scipy.sparse.csr_array(np.eye(2))}
+    batch = mp.Graph.batch([mp.Graph([], node_feat={"h": rows[kind]}) for kind in kinds])
+    assert np.array_equal(batch.node_feat["h"].toarray(), np.tile(np.eye(2), (len(kinds), 1)))
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [(np.uint8, -1), (np.int8, 300), (bool, 2)])
+def test_a_self_loops_fill_widens_a_dtype_that_cannot_hold_it(dtype, fill):
+    g = mp.Graph([(0, 1)], edge_feat={"w": np.ones(1, dtype)})
+    assert g.add_self_loops(fill).edge_feat["w"].tolist() == [1, fill, fill]

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse
 
 import mpgraph as mp
 from mpgraph.utils import transform
@@ -38,3 +39,8 @@ def test_features_are_copied_as_asked(function):
     assert (list(function(g).node_feat), function(g).edge_feat) == (["x"], {})
     with pytest.raises(ValueError, match="cannot keep edge features"):
         function(g, copy_edge_feat=True)
+
+
+def test_to_dense_batch_takes_sparse_features():
+    dense, _ = transform.to_dense_batch(scipy.sparse.csr_array(np.eye(2)), mp.Graph([], 2))
+    assert dense.tolist() == [[[1, 0], [0, 1]]]
