@@ -46,6 +46,8 @@ def aggregate_and_project(aggregate: Aggregate, x: Any, weight: Tensor) -> Tenso
     """aggregate(x) @ W == aggregate(x @ W) for a sum or a mean: send the narrower of the two."""
     if is_sparse(x) or weight.shape[0] > weight.shape[1]:
         return aggregate(matmul(x, weight))
+    if isinstance(x, Tensor | np.ndarray) and x.dtype.kind != "f":
+        x = x.astype(weight.dtype)  # A mean of integers would be float64.
     return aggregate(x) @ weight
 
 
@@ -183,10 +185,16 @@ class GraphSageConv(_Sage):
         of the first destinations. The result has a row for each of the latter.
         """
         sources, targets = feature if isinstance(feature, tuple) else (feature, feature)
-        count = np.shape(targets)[0]
+        count, limit = np.shape(targets)[0], graph.topology.num_nodes["dst"]
+        if count > limit:
+            raise ValueError(
+                f"There are {count} rows for the destinations, but the graph has {limit}. "
+                "On a BiGraph, pass the pair (source rows, destination rows)."
+            )
 
         def aggregate(h: Any) -> Tensor:
-            return graph.send_recv(h, self.aggr_func, out_size=count)
+            near = graph.send_recv(h, self.aggr_func, out_size=count)
+            return near if count else near[:0]  # An `out_size` of 0 means all.
 
         # A sampled hop has far more sources than targets, and projecting them all would not pay.
         may_reorder = is_sparse(sources) or np.shape(sources)[0] <= count

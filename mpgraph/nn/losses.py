@@ -64,6 +64,8 @@ def _of_one_shape(prediction: Any, target: Any) -> tuple[Tensor, Tensor]:
             f"The prediction has shape {prediction.shape} but the target {target.shape}; "
             "reshape one to match the other."
         )
+    if prediction.dtype.kind != "f" and target.dtype.kind != "f":  # Integers would wrap around.
+        prediction = prediction.astype(float)
     return prediction, target
 
 

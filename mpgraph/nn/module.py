@@ -177,7 +177,17 @@ class Sequential(ModuleList):
     """Modules or plain functions applied in turn: `Sequential(Linear(8, 4), mp.relu)`."""
 
     def __init__(self, *steps: Callable[[Any], Any]) -> None:
+        for step in steps:
+            if not callable(step):
+                raise TypeError(
+                    f"Sequential takes modules and functions one by one, not a "
+                    f"{type(step).__name__}; write Sequential(*steps)."
+                )
         super().__init__(steps)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        picked = self._modules[index]
+        return Sequential(*picked) if isinstance(index, slice) else picked
 
     def forward(self, x: Any) -> Any:
         for step in self:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mpgraph.graph.features import as_dense
 from mpgraph.plot.canvas import FAINT, Figure, Picture, literal
 
 CURVES = ("train_loss", "val_loss", "train_accuracy", "val_accuracy")
@@ -18,6 +19,10 @@ def training_curves(history: Mapping[str, Sequence[float]]) -> Figure:
         history: A list per epoch under any of "train_loss", "val_loss", "train_accuracy" and
             "val_accuracy", as in the result of `mp.training.fit`. Accuracies are fractions.
     """
+    if not isinstance(history, Mapping):
+        raise TypeError(
+            f"Expected a dict such as {{'train_loss': losses}}, not a {type(history).__name__}."
+        )
     if not any(key in history for key in CURVES):
         raise KeyError(f"The history has {list(history)}; expected some of {list(CURVES)}.")
     figure = Picture(8, 3.2)
@@ -46,7 +51,7 @@ def embeddings(x: Any, labels: Any, class_names: Sequence[str] | None = None) ->
         labels: `[N]` class numbers. Rows with a negative one are grey.
         class_names: The legend's name for each class.
     """
-    points, labels = np.asarray(x, float), np.asarray(labels).reshape(-1)
+    points, labels = as_dense(x).astype(float), np.asarray(labels).reshape(-1)
     if points.ndim != 2 or points.shape[1] < 2 or not 1 < len(points) == len(labels):
         raise ValueError(
             f"x has shape {points.shape} and there are {len(labels)} labels; expected [N, F] "
@@ -77,9 +82,8 @@ def embeddings(x: Any, labels: Any, class_names: Sequence[str] | None = None) ->
     axes.set(xlabel=f"first {axis_name}", ylabel=f"second {axis_name}")
     axes.spines[["top", "right"]].set_visible(False)
     columns = 1 + len(axes.collections) // 18
-    dots = list(
-        axes.collections
-    )  # Named outright, since a label with a leading _ would be skipped.
+    # Named outright, since a label with a leading _ would be skipped.
+    dots = list(axes.collections)
     names = [str(some.get_label()) for some in dots]
     legend = figure.legend(dots, names, loc="outside right center", frameon=False, ncols=columns)
     for handle in legend.legend_handles:

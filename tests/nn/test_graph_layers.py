@@ -276,3 +276,17 @@ def test_global_attention_takes_any_gate():
     for gate in (lambda x: conv(GRAPH, x), lambda x: x.sum(axis=1), lambda x: x - x.mean(axis=0)):
         weights = scipy.special.softmax(np.asarray(gate(X)).reshape(5, -1), axis=0)
         assert_allclose(nn.GlobalAttention(gate)(GRAPH, X), [(weights * X).sum(axis=0)])
+
+
+@pytest.mark.parametrize("width", [2, 8])
+def test_integer_features_give_float32_whichever_side_is_narrower(width):
+    counts = np.ones((5, 4), int)
+    assert nn.GCNConv(4, width, norm="mean")(GRAPH, counts).dtype == np.float32
+    assert nn.GraphSageConv(4, width, "mean")(GRAPH, counts).dtype == np.float32
+
+
+def test_sage_gives_a_row_for_each_destination_given_and_no_more():
+    layer = nn.GraphSageConv(4, 2)
+    assert layer(mp.Graph([], 5), (X, X[:0])).shape == (0, 2)
+    with pytest.raises(ValueError, match="pass the pair"):
+        layer(mp.BiGraph([(4, 0)], 5, 3), X)

@@ -164,3 +164,14 @@ def test_losses():
 def test_mistakes_are_named(mistake, words):
     with pytest.raises(ValueError, match=words):
         mistake()
+
+
+def test_a_slice_of_a_sequential_is_one_too():
+    net = nn.Sequential(nn.Linear(3, 4), mp.relu, nn.Linear(4, 2))
+    assert_array_equal(net[2:](net[:2](X)), net(X))
+    with pytest.raises(TypeError, match="one by one"):
+        nn.Sequential([mp.relu])
+
+
+def test_mse_of_integers_does_not_wrap_around():
+    assert mse_loss(np.uint8([1]), np.uint8([30])).item() == 29**2

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse
 from matplotlib.patches import Circle, FancyArrowPatch
 from numpy.testing import assert_allclose
 
@@ -120,3 +121,14 @@ def test_awkward_graphs_render(g):
 def test_bad_input(draw, words):
     with pytest.raises(ValueError, match=words):
         draw()
+
+
+def test_sparse_embeddings_are_drawn_as_their_dense_form():
+    x = np.array([[0, 1], [2, 0], [0, 3]])
+    [axes] = mp.plot.embeddings(scipy.sparse.csr_array(x), [0, 0, 0]).axes
+    assert_allclose(axes.collections[0].get_offsets(), x)
+
+
+def test_a_bare_list_of_losses_is_told_its_name():
+    with pytest.raises(TypeError, match="train_loss"):
+        mp.plot.training_curves([0.9, 0.5])
