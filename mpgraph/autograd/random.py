@@ -1,6 +1,10 @@
 """The one stream of random numbers behind initial weights, dropout and sampling."""
 
+import copy
+
 import numpy as np
+
+from mpgraph.runtime.guards import after_fork
 
 _stream = np.random.default_rng()
 
@@ -17,3 +21,12 @@ def generator() -> np.random.Generator:
 def next_seed() -> int:
     """64 random bits."""
     return int(_stream.bit_generator.random_raw())
+
+
+def _unlock() -> None:
+    """Another thread may have held the generator's lock when the process forked."""
+    global _stream
+    _stream = copy.deepcopy(_stream)
+
+
+after_fork(_unlock)

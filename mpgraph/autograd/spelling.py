@@ -259,6 +259,30 @@ def _split(x: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     return [x[(*[slice(None)] * axis, part)] for part in ranges]
 
 
+def _copies(x: ArrayLike, count: int, axis: int, side_by_side: bool) -> Any:
+    """`count` copies along an axis: of each element side by side, or of the whole axis in turn."""
+    if count == 1:
+        return x
+    new = axis + side_by_side
+    copies = ops.broadcast_to(x.unsqueeze(new), shape=(*x.shape[:new], count, *x.shape[new:]))
+    return copies.reshape(*x.shape[:axis], x.shape[axis] * count, *x.shape[axis + 1 :])
+
+
+def _repeat(x: ArrayLike, repeats: Any, axis: int | None = None) -> Any:
+    x, axis = (x.flatten(), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+    if np.ndim(repeats) or repeats < 1:
+        return x[(*[slice(None)] * axis, np.arange(x.shape[axis]).repeat(repeats))]
+    return _copies(x, operator.index(repeats), axis, side_by_side=True)
+
+
+def _tile(x: ArrayLike, reps: Any) -> Any:
+    counts = _sizes((reps,))
+    x = x.reshape((1,) * (len(counts) - x.ndim) + x.shape)
+    for axis, count in enumerate(counts, x.ndim - len(counts)):
+        x = _copies(x, count, axis, side_by_side=False)
+    return x
+
+
 def _variance(x: ArrayLike, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
     count = math.prod(x.shape[i] for i in x._axes(axis))
     return ((x - x.mean(axis, keepdims=True)) ** 2).sum(axis, keepdims) / (count - ddof)
@@ -310,6 +334,8 @@ _COMPOSED: dict[Any, Any] = {
     np.hstack: lambda parts: concat(parts, min(1, np.ndim(parts[0]) - 1)),
     np.vstack: lambda parts: (stack if np.ndim(parts[0]) == 1 else concat)(parts),
     np.split: _split,
+    np.repeat: _repeat,
+    np.tile: _tile,
     np.reshape: lambda x, shape: x.reshape(shape),
     np.transpose: lambda x, axes=None: x.transpose(axes),
     np.swapaxes: ArrayLike.swapaxes,

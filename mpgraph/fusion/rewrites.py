@@ -1,4 +1,4 @@
-"""Moving work from the edges to the nodes, where there is less of it and BLAS can do it."""
+"""Moving work from the edges to the nodes, where there is less of it."""
 
 import functools
 import operator
@@ -88,7 +88,7 @@ def _on_nodes(expr: Expr, domain: Domain) -> Tensor:
 
 
 class EdgeProduct:
-    """`operand @ weight` for each edge, through BLAS. It waits: a sum may make it needless."""
+    """`operand @ weight` for each edge. It waits: a sum may make it needless."""
 
     def __init__(self, operand: Expr, weight: Tensor, domain: Domain) -> None:
         self.operand, self.weight, self.domain = operand, weight, domain
@@ -110,7 +110,7 @@ def times_matrix(rows: Tensor, weight: Tensor) -> Tensor:
 
 
 class Projection:
-    """Rewrites `expr @ weight`, for a shared matrix, so that BLAS works on the nodes if it can."""
+    """Rewrites `expr @ weight`, for a shared matrix, so that it is done on the nodes if it can be."""
 
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
@@ -133,7 +133,7 @@ class Projection:
             return self._distribute(expr, weight, dtype)
         if scaled := _scaled(expr):
             return hoist(scaled[0], self.domain) * self(scaled[1], weight, dtype)
-        if weight.shape[1] == 1:  # A dot product is cheaper in the kernel than built for BLAS.
+        if weight.shape[1] == 1:  # A dot product is cheaper in the kernel than built as an array.
             return (expr * bind(weight, Place.SHARED, True, shape=weight.shape[:1])).sum(
                 -1, keepdims=True
             )

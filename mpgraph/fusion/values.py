@@ -232,6 +232,9 @@ class EdgeValue(Tensor):
         return EdgeValue.of(out, self.domain)
 
     def _unknown_to_the_table(self, function: Any, name: str, args: Any, options: Any) -> Any:
+        if function in (np.zeros_like, np.ones_like) and len(args) == 1 and not options:
+            never = self < self
+            return (never if function is np.zeros_like else ~never).astype(self.dtype)
         self.built(f"np.{name} cannot be fused: it is not in the op table")
         answer = super()._unknown_to_the_table(function, name, args, options)
         # An elementwise result stays an edge value, so that its rank is still checked.

@@ -32,8 +32,9 @@ def test_a_multiprocessing_pool_after_first_use(method):
         "summed(next(widths))",
         "numba.njit(lambda x: x.sum())(np.ones(3))",
         "mp.matmul(square, square), mp.runtime.empty(99_999, 'f')",
+        "mp.autograd.generator().random(10**7)",
     ],
-    ids=["our compiler", "their numba", "products"],
+    ids=["our compiler", "their numba", "products", "random numbers"],
 )
 def test_a_fork_while_another_thread_is_busy(work, tmp_path):
     code = f"""
@@ -52,6 +53,7 @@ def test_a_fork_while_another_thread_is_busy(work, tmp_path):
                 if not (child := os.fork()):
                     signal.alarm(100)
                     summed(width)
+                    mp.dropout(square)
                     os._exit(int(mp.matmul(square, square).data[0, 0] != 500))
                 assert os.waitpid(child, 0)[1] == 0
         finally:
