@@ -33,6 +33,7 @@ CITATION_GRAPHS = ("cora", "citeseer", "pubmed")
 # Loose enough for a plain running sum over a hub's edges.
 TOLERANCE = {"float32": 1e-3, "float64": 1e-9}
 _MAX_SIZE = 2**31 - 1
+_BUILT_IN = {"mpgraph", *itertools.chain(*BASELINES.values())}
 
 
 def run(
@@ -111,6 +112,12 @@ def run(
                 peak = memory.torch_peak if label in BASELINES["torch"] else memory.traced_peak
                 if figures := _attempt(contender, problem, want, seconds, peak):
                     rows.append(result(label, **figures))
+    for label in contenders.keys() - {row.implementation for row in rows}:
+        if label not in _BUILT_IN:
+            raise ValueError(
+                f"The kernel {label!r} computes none of the chosen cases. It needs a `.backward` "
+                "for the backward pass, and must not return NotImplemented for every reducer."
+            )
     return Report(rows, machine.describe(), {n: machine.bandwidth(n) for n in thread_counts})
 
 
@@ -183,11 +190,10 @@ def _contenders(baselines: list[str], kernels: Any, first_reducer: str) -> dict[
     for baseline in baselines:
         contenders |= BASELINES[baseline]
     named = _named(kernels, None, lambda kernel: getattr(kernel, "__name__", "kernel"))
-    taken = {"mpgraph", *itertools.chain(*BASELINES.values())}
     for name, kernel in named.items():
         if not callable(kernel):
             raise TypeError(f"kernels has {kernel!r}; expected a function(indptr, indices, x).")
-        label = f"{name} (yours)" if name in taken else name
+        label = f"{name} (yours)" if name in _BUILT_IN else name
         contenders[label] = partial(with_kernel, kernel, first_reducer)
     return contenders
 

@@ -13,8 +13,7 @@ from mpgraph.bench.contenders import BASELINES
 from mpgraph.bench.problem import KINDS, PASSES, REDUCERS
 from mpgraph.bench.runner import CITATION_GRAPHS, TOLERANCE
 from mpgraph.bench.synthetic import DISTRIBUTIONS
-from mpgraph.cli.options import check_outputs, given
-from mpgraph.cli.train import check_plot
+from mpgraph.cli.options import check_outputs, check_plot, given
 
 _PASSED_ON = (
     *("reducers", "kinds", "passes", "widths", "dtypes", "threads", "baselines"),

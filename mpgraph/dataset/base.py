@@ -1,7 +1,7 @@
 """What every data set holds, and the preparation that the citation graphs share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,13 +35,13 @@ class NodeDataset:
         """The number of classes."""
         return int(np.max(self.y)) + 1
 
-    @property
+    @cached_property
     def class_names(self) -> list[str]:
         """A name for each class; its number, if the data has no names."""
         return [str(number) for number in range(self.num_classes)]
 
-    @property
-    def ids(self) -> Sequence[str]:
+    @cached_property
+    def ids(self) -> list[str]:
         """Each node's id in the data's own files; its number, if they have no ids."""
         return [str(node) for node in range(self.graph.num_nodes)]
 

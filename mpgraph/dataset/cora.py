@@ -1,6 +1,5 @@
 """Cora as PGL has it. The data is bundled; scripts/pack_cora.py made it from the LINQS files."""
 
-from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -32,7 +31,7 @@ class CoraDataset(NodeDataset):
         self_loop: bool = True,
         data_dir: str | PathLike | None = None,
     ) -> None:
-        self._ids, words, labels, self._class_names, edges = (
+        self.ids, words, labels, self.class_names, edges = (
             read_bundled() if data_dir is None else read_folder(Path(data_dir))
         )
         features = normalize_rows(words)
@@ -40,16 +39,6 @@ class CoraDataset(NodeDataset):
         super().__init__(
             graph, features, labels, np.arange(140), np.arange(200, 500), np.arange(500, 1500)
         )
-
-    @property
-    def class_names(self) -> list[str]:
-        """The seven topics."""
-        return self._class_names
-
-    @property
-    def ids(self) -> Sequence[str]:
-        """The papers' ids in the LINQS files."""
-        return self._ids
 
 
 def read_bundled() -> tuple:

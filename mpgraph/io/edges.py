@@ -1,4 +1,4 @@
-"""Edge lists: which row is the header, which columns are the ends, and which node is which."""
+"""Reads an edge list, and numbers its nodes."""
 
 import re
 from collections.abc import Sequence
@@ -8,14 +8,12 @@ from os.path import basename, getsize
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from tqdm import tqdm
 
 from mpgraph.graph import Graph
-from mpgraph.io.layout import resembles
-from mpgraph.io.table import Table, key, listing, read_table
+from mpgraph.io.edge_columns import USUAL_ENDS, USUAL_WEIGHTS, find_ends, split_header
+from mpgraph.io.table import Table, listing, read_table
 from mpgraph.io.values import (
-    NUMBER,
     composed,
     factorize_ids,
     first_true,
@@ -24,27 +22,6 @@ from mpgraph.io.values import (
     require_filled,
 )
 
-END_WORDS = [
-    ("source", "target"),
-    ("source", "destination"),
-    ("source", "dest"),
-    ("src", "dst"),
-    ("src", "dest"),
-    ("src", "tgt"),
-    ("from", "to"),
-    ("start", "end"),
-    ("head", "tail"),
-    ("citing", "cited"),
-    ("sender", "receiver"),
-    ("sender", "recipient"),
-]
-USUAL_ENDS = [
-    (source + suffix, target + suffix)
-    for suffix in ("", "id", "node", "nodeid")
-    for source, target in END_WORDS
-]
-USUAL_WEIGHTS = ["weight", "weights", "edgeweight", "w"]
-ROW_NUMBERS = {"", "id", "edge", "edgeid", "index", "unnamed:0"}
 LARGE_FILE_BYTES = 10_000_000
 
 
@@ -85,17 +62,24 @@ class EdgeList:
 
     def _refuse_stray_text(self, edges: np.ndarray, ids: np.ndarray) -> None:
         """Text that got among the ids by accident would pass for further nodes."""
+
+        def refuse(node: np.integer, problem: str) -> ValueError:
+            return self.table.error(int(np.argmax((edges == node).any(axis=1))), problem)
+
         header = [np.flatnonzero(ids == name) for name in self.names()[:2]]
         if header and all(map(len, header)):
             row = first_true((edges == np.concatenate(header)).all(axis=1))
             if row is not None:
                 raise self.table.error(row, "the header is repeated here. Remove this line.")
+        for node in np.flatnonzero(np.strings.find(ids, " #") > 0):
+            if re.match(r"\d+ +#( |$)", ids[node]):
+                raise refuse(node, f"the id {str(ids[node])[:40]!r} ends in a comment. Remove it.")
         pointed = np.flatnonzero(np.strings.endswith(ids, ".0"))
         known = set(ids.tolist()) if len(pointed) else set()
         for node in pointed:
             if (whole := str(ids[node])[:-2]).isdigit() and whole in known:
-                raise self.table.error(
-                    int(np.argmax((edges == node).any(axis=1))),
+                raise refuse(
+                    node,
                     f"the ids {whole}.0 and {whole} would be two nodes. Write both in one way.",
                 )
 
@@ -117,7 +101,7 @@ class EdgeList:
             raise self.table.error(
                 row,
                 f"{str(ids[edges[row, end]])[:40]!r} is not a node of {nodes_path}, whose ids are "
-                f"{listing(nodes, 3)}. Add the node or remove the edge "
+                f"{listing(nodes, 3)}. Add the node, remove the edge, or name another --id column "
                 f"({(placed < 0).any(axis=1).sum():,} of {len(edges):,} edges have an unknown id).",
             )
         return placed
@@ -210,74 +194,3 @@ def read_edge_list(
     if weight is False or weight_column in ends:
         weight_column = None
     return EdgeList(table, *ends, weight_column, has_header)
-
-
-def find_ends(table: Table, usual: list[tuple[str, str]], weight: int | None) -> tuple[int, int]:
-    """The columns with the usual names, else the first two that may hold ids."""
-    for names in usual:
-        source, target = (table.find([name]) for name in names)
-        if source is not None and target is not None:
-            return source, target
-    others = [
-        i for i, name in enumerate(table.names) if i != weight and key(name) not in ROW_NUMBERS
-    ]
-    return (others[0], others[1]) if len(others) > 1 else (0, 1)
-
-
-def split_header(
-    table: Table, header: bool | None, usual: list[tuple[str, str]], nodes: Sequence[str] | None
-) -> tuple[Table, bool]:
-    """The rows that are edges, and whether a header stood above them."""
-    rows = table.head()
-    if header is False:
-        return table, False
-    first_edge = next(
-        (i for i, row in enumerate(rows) if resembles(row[0] or row[1], rows[i + 1 :])),
-        len(rows) - 1,
-    )
-    for i, row in enumerate(rows[: first_edge + 1]):
-        cells = {key(cell) for cell in row}
-        if any(key(source) in cells and key(target) in cells for source, target in usual):
-            return table.below_header(i), True
-
-    # A spreadsheet pads a title to the width of the table.
-    start = next((i for i in range(first_edge) if not is_title(rows[i])), first_edge)
-    numbered = all(is_number(cell) for row in rows[first_edge:] for cell in row[:2])
-    if numbered and first_edge > start and not any(map(is_number, rows[first_edge - 1])):
-        start = first_edge - 1  # The last line of words above a table of numbers.
-    if header or is_header(table.from_row(start), nodes):
-        return table.below_header(start), True
-    return table.from_row(start), False
-
-
-def is_header(table: Table, nodes: Sequence[str] | None) -> bool:
-    """Whether the first row, whose cells are none of the usual names, names the columns."""
-    first, *rest = table.head()
-    ends = first[:2]
-    if any(map(is_number, first)) or not rest:
-        return False
-    if any(
-        cell in (nodes or ()) or pc.any(pc.equal(column[1:], cell)).as_py()
-        for cell in ends
-        for column in table.columns[:2]
-    ):
-        return False
-    if any(cell and all(is_number(row[i]) for row in rest) for i, cell in enumerate(first)):
-        return True
-    if any(resembles(cell, rest) for cell in ends):
-        return False
-    if nodes is not None:
-        return True
-    raise table.error(
-        0,
-        f"{listing(ends)} could be a header or an edge. Name the columns 'source' and 'target', "
-        "or pass header=True or header=False.",
-    )
-
-
-def is_title(row: list[str]) -> bool:
-    return not any(row[1:]) and not is_number(row[0])
-
-
-def is_number(cell: str) -> bool:
-    return re.match(NUMBER, cell) is not None

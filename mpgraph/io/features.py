@@ -11,16 +11,22 @@ from mpgraph.io.values import composed, factorize, holds_numbers, read_numbers, 
 
 ADVICE = "Correct it, or pass the column's name to --categorical or --ignore."
 MAX_SPARSE_DENSITY = 0.1
+MAX_DISTINCT_SHARE = 0.9  # Of the rows. Past it, text names nodes and does not group them.
 
 
 @dataclass(frozen=True)
 class Feature:
-    """One column: a number, read as (x - shift) / scale, or one of `categories`, one-hot."""
+    """One column: a number, read as (x - shift) / scale, or one of `categories`, one-hot.
+
+    With a `log_from`, x is first replaced by asinh(x / log_from): a logarithm that takes 0 and
+    negative numbers.
+    """
 
     name: str
     shift: float = 0.0
     scale: float = 1.0
     categories: list[str] | None = None
+    log_from: float | None = None
 
     @property
     def width(self) -> int:
@@ -36,11 +42,11 @@ def choose_features(
         name = table.names[column]
         table.require(name)  # Refuses a name that two columns share.
         if column not in categorical and holds_numbers(table.columns[column]):
-            features.append(Feature(name, *scaling(read_numbers(table, column, ADVICE))))
+            features.append(numeric_feature(name, read_numbers(table, column, ADVICE)))
             continue
         feature = categorical_feature(table, column)
-        if feature.width == len(table) and column not in categorical:
-            notes.append(f"column {name!r} is left out: its text is different on every row")
+        if feature.width > MAX_DISTINCT_SHARE * len(table) and column not in categorical:
+            notes.append(f"column {name!r} is left out: its text differs on nearly every row")
         else:
             notes.extend(look_alikes(name, feature.categories or []))
             features.append(feature)
@@ -48,9 +54,22 @@ def choose_features(
 
 
 def categorical_feature(table: Table, column: int) -> Feature:
-    require_filled(table, column)
+    require_filled(table, column, "Fill it in, or pass the column's name to --ignore.")
     _, values = factorize(table.columns[column])
     return Feature(table.names[column], categories=[composed(text) for text in values])
+
+
+def numeric_feature(name: str, numbers: np.ndarray) -> Feature:
+    """Incomes and follower counts get a log scale, or a few huge values would flatten the rest."""
+    log_from = None
+    filled = numbers[numbers != 0]
+    if len(filled) >= 20 and 0 < 2 * np.ptp(np.percentile(filled, [25, 75])) < filled.std():
+        log_from = float(np.percentile(np.abs(filled), 10))
+    return Feature(name, *scaling(compressed(numbers, log_from)), log_from=log_from)
+
+
+def compressed(numbers: np.ndarray, log_from: float | None) -> np.ndarray:
+    return numbers if log_from is None else np.arcsinh(numbers / log_from)
 
 
 def scaling(numbers: np.ndarray) -> tuple[float, float]:
@@ -81,7 +100,8 @@ def feature_matrix(
     for feature in features:
         column = table.require(feature.name)
         if feature.categories is None:
-            values = (read_numbers(table, column, "Correct it.") - feature.shift) / feature.scale
+            numbers = compressed(read_numbers(table, column, "Correct it."), feature.log_from)
+            values = (numbers - feature.shift) / feature.scale
             rows = np.flatnonzero(values)
             entries.append((values[rows], rows, np.full(len(rows), offset)))
         else:

@@ -55,13 +55,21 @@ class Layout:
             ) from None
 
 
-def find_layout(path: Path) -> Layout:
-    """Read `path` and work out its layout from its first lines."""
+def find_layout(path: Path, may_stand_alone: str | None = None) -> Layout:
+    """Read `path` and work out its layout from its first lines.
+
+    A table has two columns or more, unless its header is just `may_stand_alone`.
+    """
     text = read_utf8(path)
     sample = sample_lines(text)
     if not sample:
         raise ValueError(f"{path} has no rows.")
+    top, top_line = next(iter(sample.items()))
+    refuse_other_formats(path, text, top_line)
     separator = choose_separator(list(sample.values()))
+    is_lone_name = may_stand_alone and top_line.strip('" \r\n').lower() == may_stand_alone.lower()
+    if is_lone_name and separator == " ":
+        return Layout(path, text, ",", 1, top)
     text = tidy_spaces(text, separator)
     rows = {number: split(line, separator) for number, line in sample_lines(text).items()}
     width, _ = usual_width(rows.values())
@@ -76,6 +84,20 @@ def find_layout(path: Path) -> Layout:
         if number < first and resembles(cells[0], [r for r in rows.values() if len(r) == width]):
             raise wrong_width(path, number + 1, cells, width)
     return Layout(path, text, separator, width, first)
+
+
+def refuse_other_formats(path: Path, text: bytes, top_line: str) -> None:
+    """These would pass for edge lists, with an edge too many or with their weights lost."""
+    if text.startswith(b"%%MatrixMarket"):
+        raise ValueError(
+            f"{path} is a Matrix Market file, not a table. In Python, read it with "
+            "mp.Graph.from_scipy(scipy.io.mmread(path))."
+        )
+    if re.match(r"\S+ \S+ \{'", top_line):
+        raise ValueError(
+            f"{path} has NetworkX's attribute dictionaries. Write it with "
+            "nx.write_weighted_edgelist, or with nx.write_edgelist(..., data=False)."
+        )
 
 
 def read_utf8(path: Path) -> bytes:

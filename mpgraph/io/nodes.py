@@ -1,28 +1,80 @@
-"""Node tables: their ids, labels and split."""
+"""Node tables: what each column is for, and the ids."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from os import PathLike
+from typing import Self
 
 import numpy as np
 import pyarrow.compute as pc
 
-from mpgraph.io.table import Table, key, listing, read_table
-from mpgraph.io.values import (
-    NO_NUMBER,
-    composed,
-    factorize,
-    first_true,
-    holds_numbers,
-    require_filled,
-)
+from mpgraph.io.labels import find_split_columns
+from mpgraph.io.table import Table, key, read_table
+from mpgraph.io.values import factorize, require_filled
 
 USUAL_IDS = ["id", "nodeid", "node"]
-PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2}
+ID_ENDING = r"([_ -](?i:id)|[a-z]I[dD])$"
+# Such a column holds row numbers, or follows a trailing separator.
+UNNAMED = ("", "Unnamed: 0")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What each column of a node table is for."""
+
+    id: int
+    label: int
+    split: list[int]
+    features: list[int]
+
+    @classmethod
+    def find(
+        cls, table: Table, label: str, id: str | None, split: str | None, ignore: Sequence[str]
+    ) -> Self:
+        label_column = table.require(label)
+        for role, name in (("ids", id), ("split", split)):
+            if name is not None and table.require(name) == label_column:
+                raise ValueError(f"Column {label!r} cannot hold both the {role} and the labels.")
+        taken = {label_column, *map(table.require, ignore)}
+        free = [column for column in range(len(table.columns)) if column not in taken]
+        parts = find_split_columns(table, free) if split is None else [table.require(split)]
+        free = [column for column in free if column not in parts]
+        id_column = find_id_column(table, free) if id is None else table.require(id)
+        features = [c for c in free if c != id_column and table.names[c] not in UNNAMED]
+        return cls(id_column, label_column, parts, features)
+
+
+def find_id_column(table: Table, free: Sequence[int]) -> int:
+    """Of the `free` columns, the one called "id" or the like, else the first."""
+
+    def is_distinct(column: int) -> bool:
+        return pc.count_distinct(table.columns[column]).as_py() == len(table)
+
+    usual = table.find(USUAL_IDS)
+    if usual is not None and usual in free:
+        return usual
+    if not free:
+        raise ValueError(f"{table.path} has no column of node ids.")
+    for column in free:
+        if re.search(ID_ENDING, table.names[column]) and is_distinct(column):
+            return column
+    # pandas and R write row numbers in front of the ids, and these would pass for other nodes.
+    if len(free) > 1 and holds_row_numbers(table, free[0]) and is_distinct(free[1]):
+        decimals = pc.match_substring_regex(table.columns[free[1]], r"^[-+]?\d*[.,]\d")
+        if not pc.any(decimals).as_py():
+            return free[1]
+    return free[0]
+
+
+def holds_row_numbers(table: Table, column: int) -> bool:
+    digits = pc.ascii_is_decimal(table.columns[column])
+    return table.names[column] in UNNAMED and pc.all(digits).as_py()
 
 
 def read_node_table(path: str | PathLike, known_column: str) -> Table:
     """The rows below the header, which is the first row that names `known_column`."""
-    table = read_table(path)
+    table = read_table(path, may_stand_alone=known_column)
     rows = table.head()
     filled = [i for i, row in enumerate(rows) if sum(map(bool, row)) > 1] or [0]
     named = (i for i in filled if key(known_column) in map(key, rows[i]))
@@ -31,21 +83,6 @@ def read_node_table(path: str | PathLike, known_column: str) -> Table:
     if not len(table):
         raise ValueError(f"{path} has a header but no nodes.")
     return table
-
-
-def find_id_column(table: Table, taken: Sequence[int | None]) -> int:
-    """The column called "id" or the like, else the first one."""
-    usual = table.find(USUAL_IDS)
-    if usual is not None and usual not in taken:
-        return usual
-    free = [column for column in range(len(table.columns)) if column not in taken]
-    if not free:
-        raise ValueError(f"{table.path} has no column of node ids.")
-    for column in free:
-        named_id = table.names[column].lower().endswith(("_id", " id", "-id"))
-        if named_id and pc.count_distinct(table.columns[column]).as_py() == len(table):
-            return column
-    return free[0]
 
 
 def read_ids(table: Table, column: int) -> list[str]:
@@ -61,47 +98,3 @@ def read_ids(table: Table, column: int) -> list[str]:
             f"line {table.line(first_rows[codes[row]])}. Each node needs one row.",
         )
     return table.columns[column].to_pylist()
-
-
-def read_labels(table: Table, column: int) -> tuple[np.ndarray, list[str]]:
-    """(labels, class names); the label is -1 where the cell is empty."""
-    cells, name = table.columns[column], table.names[column]
-    if holds_numbers(cells):
-        row = first_true(
-            pc.and_(pc.match_substring_regex(cells, NO_NUMBER), pc.not_equal(cells, ""))
-        )
-        if row is not None:
-            raise table.error(
-                row,
-                f"the label {cells[row].as_py()!r} stands among numbers. "
-                "Leave the cell empty where the label is unknown.",
-            )
-    codes, classes = factorize(cells)
-    labels = codes.astype(np.int64)
-    if classes[0] == "":
-        labels, classes = labels - 1, classes[1:]
-    if len(classes) < 2:
-        raise ValueError(
-            f"{table.path}: training needs two or more classes, but column {name!r} has "
-            f"{listing(classes) or 'none'}."
-        )
-    if len(classes) > max(20, (labels >= 0).sum() / 2):
-        raise ValueError(
-            f"{table.path}: column {name!r} has {len(classes):,} different values, most of them "
-            "on one node only. The label must be a class, not a measurement or a name."
-        )
-    return labels, [composed(text) for text in classes]
-
-
-def read_split(table: Table, column: int) -> np.ndarray:
-    """For each node 0 (train), 1 (validation), 2 (test) or -1 (an empty cell)."""
-    codes, words = factorize(table.columns[column])
-    parts = np.array([PARTS.get(key(word), -2) if word else -1 for word in words])[codes]
-    row = first_true(parts == -2)
-    if row is not None:
-        raise table.error(
-            row,
-            f"{table.names[column]!r} is {words[codes[row]][:40]!r}; expected train, val, test or "
-            "nothing. If this column is no split, leave it out with --ignore.",
-        )
-    return parts

@@ -88,9 +88,9 @@ class Table:
         return ValueError(f"{self.path}, line {self.line(row)}: {problem}")
 
 
-def read_table(path: str | PathLike) -> Table:
-    """Every row of the table in `path`, its header among them."""
-    layout = find_layout(Path(path))
+def read_table(path: str | PathLike, may_stand_alone: str | None = None) -> Table:
+    """Every row of the table in `path`, its header among them. See `find_layout`."""
+    layout = find_layout(Path(path), may_stand_alone)
     columns = parse(layout)
     if layout.holds('"'):
         refuse_open_quotes(layout, columns)

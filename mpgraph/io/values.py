@@ -22,11 +22,11 @@ def first_true(mask: pa.ChunkedArray | np.ndarray) -> int | None:
     return int(rows[0]) if len(rows) else None
 
 
-def require_filled(table: Table, column: int) -> None:
+def require_filled(table: Table, column: int, advice: str = "") -> None:
     lengths = pc.binary_length(table.columns[column])
     if pc.min(lengths).as_py() == 0:
         row = pc.index(lengths, 0).as_py()
-        raise table.error(row, f"the value of {table.names[column]!r} is missing.")
+        raise table.error(row, f"the value of {table.names[column]!r} is missing. {advice}".strip())
 
 
 def holds_numbers(cells: pa.ChunkedArray) -> bool:
@@ -39,7 +39,7 @@ def holds_numbers(cells: pa.ChunkedArray) -> bool:
 
 def read_numbers(table: Table, column: int, advice: str) -> np.ndarray:
     """A column as float64. Each value must be a number that float32 can hold."""
-    require_filled(table, column)
+    require_filled(table, column, advice)
     cells = table.columns[column]
     try:
         numbers = cells.cast(pa.float64()).to_numpy()

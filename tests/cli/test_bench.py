@@ -59,3 +59,9 @@ def test_a_table_for_the_bundled_data_set(capsys):
 def test_bad_input(arguments, message, capsys):
     assert main([*QUICK, *arguments]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_kernel_that_is_never_called_is_an_error(capsys):
+    options = ["--edges", "edges.csv", "--reducers", "sum", "--seconds", "0", "--baselines"]
+    assert main(["bench", *options, "--passes", "backward", "--kernel", "mine.py:right"]) == 2
+    assert "needs a `.backward`" in capsys.readouterr().err

@@ -223,3 +223,29 @@ def test_a_model_of_bundled_cora_reads_the_linqs_files(datasets):
     assert main(["train", "--epochs", "20", "--save", "m", "--predictions", "a.csv"]) == 0
     assert main(["predict", "m", *map(str, files), "--predictions", "b.csv"]) == 0
     assert [row[:2] for row in rows("a.csv")] == [row[:2] for row in rows("b.csv")]
+
+
+@pytest.mark.parametrize(
+    "output, message", [("cora.cites", "would be overwritten"), ("new/", "is a folder")]
+)
+def test_outputs_spare_the_data_folder(capsys, output, message):
+    Path("cora.cites").write_text("1 2")
+    assert main(["train", "--data-dir", ".", "--predictions", output]) == 2
+    assert message in capsys.readouterr().err
+    assert Path("cora.cites").read_text() == "1 2"
+
+
+def test_a_read_only_output_is_kept(capsys, monkeypatch):
+    Path("old.npz").write_text("kept")
+    # Not chmod, which does not bind root.
+    monkeypatch.setattr(os, "access", lambda path, mode: Path(path).name != "old.npz")
+    assert main([*OWN, "--save", "old.npz"]) == 2
+    assert "it is read-only" in capsys.readouterr().err
+
+
+def test_unknown_labels(capsys):
+    Path("nodes.csv").write_text("id,club\n1,a\n2,b\n3,NA\n")
+    Path("edges.csv").write_text("1,2\n2,3\n")
+    assert main(OWN) == 2
+    assert main([*OWN, "--unknown=NA"]) == 0
+    assert "1 without a label" in capsys.readouterr().out

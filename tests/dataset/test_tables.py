@@ -85,7 +85,7 @@ def test_notes(load):
     data = load("id,name,label\n007,Ann,cat\n7,Bob,Cat\nNA,Cy,dog\n")
     assert data.notes == [
         "in column 'label', 'Cat' and 'cat' count as different values",
-        "column 'name' is left out: its text is different on every row",
+        "column 'name' is left out: its text differs on nearly every row",
     ]
 
 
@@ -149,3 +149,109 @@ def test_linqs_files(tmp_path):
     data = TableDataset(tmp_path / "t.cites", tmp_path / "t.content", directed=True)
     assert (data.ids, data.class_names) == (["p1", "p2"], ["AI", "DB"])
     assert (data.features.tolist(), data.graph.edges[0].tolist()) == ([[0, 1], [1, 0]], [1, 0])
+
+
+def table(**columns):
+    """A node table in which the ids count from 0."""
+    rows = [",".join(map(str, [i, *row])) for i, row in enumerate(zip(*columns.values()))]
+    return "\n".join([",".join(["id", *columns]), *rows, ""])
+
+
+def feature_names(data):
+    return [feature.name for feature in data.schema.features]
+
+
+@pytest.mark.parametrize(
+    "labels, mark", [("a b NA", "NA"), ("a b ?", "?"), ("0 1 -1", "-1"), ("1 2 unknown", "unknown")]
+)
+def test_a_placeholder_is_not_taken_for_a_class_unasked(load, labels, mark):
+    nodes = table(label=labels.split())
+    with pytest.raises(ValueError, match=r"line 4: .* may mean that the class is unknown"):
+        load(nodes, "0,1\n")
+    assert load(nodes, "0,1\n", unknown=mark).y.tolist() == [0, 1, -1]
+    assert mark in load(nodes, "0,1\n", unknown="").class_names
+
+
+@pytest.mark.parametrize("labels", [["-1", "1"], ["EU", "NA", ""], ["Mild", "None"]])
+def test_classes_that_only_look_like_placeholders(load, labels):
+    assert load(table(label=labels), "0,1\n").class_names == labels[:2]
+
+
+def test_a_class_spelled_as_a_float_too_is_refused(load):
+    with pytest.raises(ValueError, match=r"line 4: the label '1.0' and '1' would be two classes"):
+        load(table(label=[0, 1, 1.0]), "0,1\n")
+
+
+def test_the_label_does_not_leak_through_a_copy(load):
+    codes = [0, 1] * 10
+    columns = {"club": "ab" * 10, "club_id": codes, "y": codes, "age": range(20)}
+    data = load(table(**columns, town=codes), "0,1\n", label="club")
+    assert feature_names(data) == ["age", "town"]
+    assert "'town' alone tells every label" in data.notes[-1]
+
+
+@pytest.mark.parametrize(
+    "split",
+    [
+        {"subset": ["Test", "train", "val", ""]},
+        {"test_mask": "1000", "train_mask": [False, True, False, False], "val_mask": "0010"},
+    ],
+)
+def test_a_split_under_another_name_is_the_split(load, split):
+    data = load(table(label="abab", age="1234", **split), "0,1\n")
+    parts = (data.train_index, data.val_index, data.test_index)
+    assert [part.tolist() for part in parts] == [[1], [2], [0]]
+    assert feature_names(data) == ["age"]
+
+
+@pytest.mark.parametrize(
+    "columns, options, message",
+    [
+        ({"train_mask": "11", "test_mask": "01"}, {}, "line 3: .* and in another mask"),
+        ({"one": ["train", "test"], "two": ["test", "train"]}, {}, "could be the split"),
+        ({}, {"split": "label"}, "both the split and the labels"),
+    ],
+)
+def test_an_unclear_split_is_refused(load, columns, options, message):
+    with pytest.raises(ValueError, match=message):
+        load(table(label="ab", **columns), "0,1\n", **options)
+
+
+def test_row_numbers_are_not_taken_for_the_ids(load):
+    assert load(",user,label\n0,2,a\n1,0,b\n2,1,a\n", "0,1\n").ids == ["2", "0", "1"]
+    assert load(",height,label\n0,1.5,a\n1,1.7,b\n", "0,1\n").ids == ["0", "1"]
+
+
+def test_names_are_left_out_though_two_people_share_one(load):
+    names = [f"user{i % 19}" for i in range(20)]
+    data = load(table(label="ab" * 10, name=names, age=range(20)), "0,1\n")
+    assert feature_names(data) == ["age"]
+
+
+def test_one_column_name_need_not_be_in_a_list(load):
+    assert feature_names(load(ignore="city")) == ["age"]
+
+
+def test_huge_values_do_not_flatten_the_rest(load, tmp_path):
+    logs = np.random.default_rng(0).normal(0, 3, 200)
+    data = load(table(label="ab" * 100, fans=np.exp(logs), height=logs), "0,1\n")
+    assert np.corrcoef(data.features[:, 0], logs)[0, 1] > 0.97
+    np.testing.assert_allclose(data.features[:, 1], (logs - logs.mean()) / logs.std(), atol=1e-5)
+    again = data.schema.read(tmp_path / "edges.csv", tmp_path / "nodes.csv", [])[2]
+    assert again.tolist() == data.features.tolist()
+
+
+def test_a_wide_category_does_not_bring_dropout_on_the_other_columns(load):
+    towns = [f"town{i % 40}" for i in range(80)]
+    data = load(table(label="ab" * 40, town=towns, age=range(80)), "0,1\n")
+    assert scipy.sparse.issparse(data.features) and not data.suits_input_dropout
+    assert load(table(label="ab" * 40), "0,1\n").suits_input_dropout
+
+
+def test_a_model_without_features_reads_a_bare_list_of_ids(load, tmp_path):
+    schema = load(ignore=["age", "city"]).schema
+    (tmp_path / "n.csv").write_text("id\n007\n7\nNA\nNew York\n")
+    ids, _, features = schema.read(tmp_path / "edges.csv", tmp_path / "n.csv", [])
+    assert (ids[3], features.sum(axis=1).tolist()) == ("New York", [1, 1, 1, 0])
+    with pytest.raises(ValueError, match="trained without edge weights"):
+        schema.read(tmp_path / "edges.csv", tmp_path / "n.csv", [], weight="w")

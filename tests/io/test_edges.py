@@ -181,3 +181,28 @@ def test_public_files_load_as_they_are(datasets, file, nodes, edges):
     assert (graph.num_nodes, graph.num_edges) == (nodes, edges)
     expected = np.loadtxt(datasets / file, np.int64, delimiter="," if "csv" in file else None)
     np.testing.assert_array_equal(graph.node_feat["id"][graph.edges], expected)
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("id,friend_id,since\n1,2,2019\n2,3,2020\n3,1,2020\n", "or 'id', 'friend_id'"),
+        (
+            "id,friend,time\n" + "".join(f"{i % 30},{i % 40},{1000 + i}\n" for i in range(99)),
+            "or 'id', 'friend'",
+        ),
+        ("year,user,friend\n2020,1,2\n2021,2,3\n2021,3,1\n", "or 'user', 'friend'"),
+        ("ann,knows,bob\nbob,knows,cy\ncy,likes,ann\n", "or 'column 1', 'column 3'"),
+        ("%%MatrixMarket matrix coordinate real general\n3 3 1\n1 2 .5\n", "Matrix Market"),
+        ("0 1 {'weight': 4}\n0 2 {'weight': 5}\n", "write_weighted_edgelist"),
+        ("source,target\n1,2 # checked\n2,3\n", "line 2: .* ends in a comment"),
+    ],
+)
+def test_files_that_would_give_another_graph_are_refused(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+def test_columns_that_share_a_few_values_do_not_rival_the_ends(read):
+    text = "user,film,seen,liked\n1,70,y,n\n2,80,n,y\n3,90,y,y\n"
+    assert pairs(read(text)) == [[1, 70], [2, 80], [3, 90]]

@@ -168,3 +168,23 @@ def test_bad_data(data, field, value, message):
 def test_bad_settings(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         Schedule(**setting)
+
+
+def noisy_neighbours(*split):
+    """Each node's class is its own feature, and the edges say nothing."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=200)
+    graph = mp.Graph(rng.integers(200, size=(2000, 2)), 200)
+    return mp.dataset.NodeDataset(graph, np.eye(2)[y], y, *split)
+
+
+def test_a_gcn_with_skip_keeps_a_nodes_own_features():
+    data = noisy_neighbours(np.arange(100), [], np.arange(100, 200))
+    mp.seed(0)
+    model = mp.models.GCN(2, 2, input_dropout=False, skip=True)
+    assert mp.training.fit(model, data, epochs=50).test_accuracy > 0.95
+
+
+def test_a_test_node_may_not_be_trained_on():
+    with pytest.raises(ValueError, match="Node 1 is in both train_index and test_index"):
+        mp.training.fit(mp.models.GCN(2, 2), noisy_neighbours([0, 1], [2], [1, 3]))
