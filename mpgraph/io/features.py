@@ -41,6 +41,7 @@ def choose_features(
     for column in columns:
         name = table.names[column]
         table.require(name)  # Refuses a name that two columns share.
+        require_filled(table, column, "Fill it in, or pass the column's name to --ignore.")
         if column not in categorical and holds_numbers(table.columns[column]):
             features.append(numeric_feature(name, read_numbers(table, column, ADVICE)))
             continue
@@ -54,7 +55,6 @@ def choose_features(
 
 
 def categorical_feature(table: Table, column: int) -> Feature:
-    require_filled(table, column, "Fill it in, or pass the column's name to --ignore.")
     _, values = factorize(table.columns[column])
     return Feature(table.names[column], categories=[composed(text) for text in values])
 

@@ -71,7 +71,7 @@ def without_label_copies(
     """`columns`, less those that are the label again: club_id beside club."""
     known = pa.array(labels >= 0)
     classes, count = labels[labels >= 0], int(labels.max()) + 1
-    label_name = key(table.names[label])
+    telling_words = LABEL_WORDS | words_of(table.names[label])
     kept = []
     for column in columns:
         name, cells = table.names[column], table.columns[column].filter(known)
@@ -80,8 +80,7 @@ def without_label_copies(
             and pc.count_distinct(cells).as_py() == count
             and len(np.unique(factorize(cells)[0] * np.int64(count) + classes)) == count
         )
-        words = set(re.findall("[a-z]+", name.lower()))
-        if is_copy and (words & LABEL_WORDS or label_name in key(name) or key(name) in label_name):
+        if is_copy and words_of(name) & telling_words:
             notes.append(f"column {name!r} is left out: it is the label under another name")
             continue
         if is_copy:
@@ -91,6 +90,11 @@ def without_label_copies(
             )
         kept.append(column)
     return kept
+
+
+def words_of(name: str) -> set[str]:
+    """{"club", "id"} for club_id or clubId."""
+    return set(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def find_split_columns(table: Table, free: Sequence[int]) -> list[int]:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -111,21 +112,36 @@ def parse(layout: Layout) -> list[pa.ChunkedArray]:
 
     longest = max(map(len, islice(layout.lines(), HEAD_ROWS)))
     names = [str(number) for number in range(layout.width)]
-    try:
+    # An Arrow thread that lets go of a Python object while Python exits aborts the process. So the
+    # threads get a copy of the text, and `skip_filler` is for a second try without them.
+    text = pa.allocate_buffer(len(layout.text) - layout.start)
+    pa.FixedSizeBufferWriter(text).write(memoryview(layout.text)[layout.start :])
+
+    def skip_filler(row: pyarrow.csv.InvalidRow) -> str:
+        return "skip" if is_filler(row.text) else "error"
+
+    def read(threads: bool) -> list[pa.ChunkedArray]:
         return pyarrow.csv.read_csv(
-            pa.py_buffer(layout.text)[layout.start :],
-            pyarrow.csv.ReadOptions(column_names=names, block_size=max(2**22, 16 * longest)),
+            text,
+            pyarrow.csv.ReadOptions(
+                use_threads=threads, column_names=names, block_size=max(2**22, 16 * longest)
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=layout.separator,
                 newlines_in_values=layout.holds('"'),
-                invalid_row_handler=lambda row: "skip" if is_filler(row.text) else "error",
+                invalid_row_handler=None if threads else skip_filler,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), check_utf8=False
             ),
         ).columns
+
+    with suppress(pa.ArrowInvalid):
+        return read(threads=True)
+    try:
+        return read(threads=False)
     except pa.ArrowInvalid as error:
-        # On several threads Arrow does not know line numbers, so look for the row again.
+        # Arrow counts rows, not lines, so look for the row again.
         for line, cells in layout.rows(strict=True):
             if len(cells) != layout.width and not is_filler(layout.separator.join(cells)):
                 raise wrong_width(layout.path, line, cells, layout.width) from None

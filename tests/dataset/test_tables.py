@@ -184,10 +184,10 @@ def test_a_class_spelled_as_a_float_too_is_refused(load):
 
 def test_the_label_does_not_leak_through_a_copy(load):
     codes = [0, 1] * 10
-    columns = {"club": "ab" * 10, "club_id": codes, "y": codes, "age": range(20)}
-    data = load(table(**columns, town=codes), "0,1\n", label="club")
-    assert feature_names(data) == ["age", "town"]
-    assert "'town' alone tells every label" in data.notes[-1]
+    columns = {"club": "ab" * 10, "clubId": codes, "y": codes, "age": range(20)}
+    data = load(table(**columns, b=codes), "0,1\n", label="club")
+    assert feature_names(data) == ["age", "b"]
+    assert "'b' alone tells every label" in data.notes[-1]
 
 
 @pytest.mark.parametrize(
