@@ -19,8 +19,6 @@ from mpgraph.runtime import (
     run,
 )
 
-CHUNK_WORK = 1 << 13  # Vector instructions, roughly: a few microseconds.
-
 
 class Kernel:
     def __init__(self, name: str, end: str, outputs: Sequence[Output], ordered: bool) -> None:
@@ -44,7 +42,7 @@ class Kernel:
         return self._code[careful].address
 
     def launch(self, domain: Domain, walk: Walk, slots: Slots) -> None:
-        bounds = walk.chunks(walk.num_edges * self.work_per_edge // CHUNK_WORK)
+        bounds = walk.chunks(self.work_per_edge)
         chunks = len(bounds) - 1
         workers = min(chunks, get_num_threads())
         for output in self.outputs:

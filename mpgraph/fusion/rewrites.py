@@ -110,7 +110,7 @@ def times_matrix(rows: Tensor, weight: Tensor) -> Tensor:
 
 
 class Projection:
-    """Rewrites `expr @ weight`, for a shared matrix, so that it is done on the nodes if it can be."""
+    """Rewrites `expr @ weight`, for a shared matrix, to be done on the nodes where it can be."""
 
     def __init__(self, domain: Domain) -> None:
         self.domain = domain

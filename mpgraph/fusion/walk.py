@@ -11,6 +11,7 @@ from mpgraph.runtime import chunk_count, empty
 # rounding error of a sum and a kernel's scratch memory, and lets threads share a hub.
 LONGEST_ROW = 2048
 PIECE = 512
+CHUNK_WORK = 1 << 13  # Vector instructions, roughly: a few microseconds.
 
 
 class Domain(Protocol):
@@ -80,13 +81,13 @@ class Walk:
         self.nodes = splice(self.receivers, self.cut_nodes.repeat(self.cut_counts))
         self.targets = splice(self.receivers, self.num_rows + spare)
 
-    def chunks(self, wanted: int) -> np.ndarray:
+    def chunks(self, work_per_edge: int) -> np.ndarray:
         """Bounds of runs of pieces with about equally many edges. Threads play no part in them."""
-        count = chunk_count(wanted)
-        if count not in self._chunks:
+        if work_per_edge not in self._chunks:
+            count = chunk_count(self.num_edges * work_per_edge // CHUNK_WORK)
             edges = np.arange(count + 1) * self.num_edges // count
-            self._chunks[count] = self.indptr.searchsorted(edges)
-        return self._chunks[count]
+            self._chunks[work_per_edge] = self.indptr.searchsorted(edges)
+        return self._chunks[work_per_edge]
 
 
 def walk_of(domain: Domain, end: str) -> Walk:

@@ -38,7 +38,10 @@ class Lease:
 
 
 class Pool:
-    """Holds at most 1.25 times the most memory ever in use, and never more than MAX_BYTES."""
+    """Holds at most twice the most memory ever in use, and never more than MAX_BYTES.
+
+    Blocks of different sizes are in demand at different moments, so the peak alone is too little.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -72,7 +75,7 @@ class Pool:
         held = size + sum([len(memory) for memory, _ in self.lent.values()])
         peak = max(self.peak_bytes, held)
         held += sum([len(memory) for memory, _ in self.idle])
-        room = min(MAX_BYTES, 1.25 * peak)
+        room = min(MAX_BYTES, 2 * peak)
         while (count := len(self.idle) + len(self.lent)) and (held > room or count >= MAX_BLOCKS):
             held -= len(
                 (self.idle.pop(0) if self.idle else self.lent.pop(next(iter(self.lent))))[0]

@@ -60,7 +60,6 @@ def _kernel(rows: int, columns: int, dtype: np.dtype) -> MachineCode:
     return compile_source("\n".join(lines), "product", (dtype.name,) * 3 + (INT,) * 7)
 
 
-@functools.lru_cache(maxsize=256)
 def _tile(columns: int, itemsize: int) -> tuple[int, int]:
     """The tile that overlaps least, of those whose sums and one row of `b` fill the registers."""
     lanes = native_lanes() * 4 // itemsize
@@ -82,21 +81,28 @@ def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return blas.product(a, b)
 
 
+@functools.lru_cache(maxsize=256)
+def _prepare(
+    rows: int, inner: int, columns: int, dtype: np.dtype
+) -> tuple[MachineCode, int, int, int]:
+    """The kernel, the number of chunks, and each one's share of the rows or of the inner axis."""
+    tile_rows, tile_columns = _tile(columns, dtype.itemsize)
+    code = _kernel(min(rows, tile_rows), tile_columns, dtype)
+    wanted = chunk_count(rows * inner * max(columns, 16) // CHUNK_WORK)
+    if rows >= inner:
+        share = max(-(-rows // wanted // 24), 1) * 24  # Whole tiles, of any height.
+        return code, -(-rows // share), share, 0
+    # A weight's gradient, x.T @ g: each chunk sums over its own part of the long axis.
+    share = -(-inner // min(wanted, 64, chunk_count(inner // (4 * STRIP))))
+    return code, -(-inner // share), 0, share
+
+
 def _tall_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     (rows, inner), columns = a.shape, b.shape[1]
     memory, steps = (a.T, (1, rows)) if a.flags.f_contiguous else (bulk.contiguous(a), (inner, 1))
     b = bulk.contiguous(b)
-    tile_rows, tile_columns = _tile(columns, a.itemsize)
-    code = _kernel(min(rows, tile_rows), tile_columns, a.dtype)
-    wanted = chunk_count(rows * inner * max(columns, 16) // CHUNK_WORK)
-    if rows >= inner:
-        share = max(-(-rows // wanted // 24), 1) * 24  # Whole tiles, of any height.
-        chunks, shares, out = -(-rows // share), (share, 0), empty((rows, columns), a.dtype)
-    else:
-        # A weight's gradient, x.T @ g: each chunk sums over its own part of the long axis.
-        share = -(-inner // min(wanted, 64, chunk_count(inner // (4 * STRIP))))
-        chunks, shares = -(-inner // share), (0, share)
-        out = empty((chunks, 2, rows, columns), a.dtype)
-    words = (id(memory), id(b), id(out), rows, inner, columns, *steps, *shares)
+    code, chunks, row_share, inner_share = _prepare(rows, inner, columns, a.dtype)
+    out = empty((rows, columns) if row_share else (chunks, 2, rows, columns), a.dtype)
+    words = (id(memory), id(b), id(out), rows, inner, columns, *steps, row_share, inner_share)
     run(code.address, words, chunks, min(chunks, get_num_threads()))
-    return out if rows >= inner else np.add.reduce(out[:, 0])
+    return out if row_share else np.add.reduce(out[:, 0])

@@ -120,9 +120,9 @@ def run(function: int, words: Iterable[int], chunks: int, workers: int) -> None:
         if pool.size < workers:
             pool.grow(workers)
         # The layout that `mailbox` describes.
-        job = array(
-            "q", (pool.address, 0, function, chunks, workers, 0, *(0,) * (8 * workers + 8), *words)
-        )
+        job = array("q", (pool.address, 0, function, chunks, workers))
+        job.frombytes(bytes(64 * workers + 72))
+        job.extend(words)
         job[1] = address = job.buffer_info()[0]
         pool.take_part(address, 0, 0)
         failed = job[5]
