@@ -105,6 +105,13 @@ class Tensor(ArrayLike):
             return None
         return self if self.node is None else self.node
 
+    def snapshot(self, tracked: bool) -> "Tensor":
+        """The values as they are now, whatever is assigned later. `tracked` keeps the gradient."""
+        twin = Tensor.__new__(Tensor)
+        twin._array, twin.shape, twin.dtype, twin.grad = self._array, self.shape, self.dtype, None
+        twin.node, twin.requires_grad = self.tape_entry() if tracked else None, tracked
+        return twin
+
     def backward(self, grad: Any = None, *, create_graph: bool = False) -> None:
         """Add the gradient of `(self * grad).sum()` to the `.grad` of every Tensor behind it."""
         if create_graph or (isinstance(grad, Tensor) and grad.requires_grad):

@@ -9,7 +9,6 @@ import numpy as np
 
 from mpgraph.autograd import Tensor, grad_mode, ops
 from mpgraph.autograd.spelling import concat
-from mpgraph.autograd.tensor import result
 from mpgraph.fusion import report
 from mpgraph.fusion.expr import (
     END_OF,
@@ -34,9 +33,7 @@ def bind(
 ) -> Expr:
     """An input that holds the Tensor as it is now, whatever an optimiser assigns to it later."""
     tracked = recording and tensor.requires_grad
-    if not tensor.rank:
-        entry, tensor = tensor.tape_entry() if tracked else None, result(tensor.data)
-        tensor.node, tensor.requires_grad = entry, tracked
+    tensor = tensor if tensor.rank else tensor.snapshot(tracked)
     if shape is None:
         shape = tensor.shape if place == Place.SHARED else tensor.shape[1:]
     expr = leaf(None, place, shape, tensor.dtype, tracked)

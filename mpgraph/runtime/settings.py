@@ -34,7 +34,8 @@ def backend(name: str) -> Iterator[None]:
 
 
 def current_backend() -> str:
-    return _chosen.get() or _checked(_FROM_ENVIRONMENT, "MPGRAPH_BACKEND")
+    name = _chosen.get() or _FROM_ENVIRONMENT
+    return name if name in BACKENDS else _checked(name, "MPGRAPH_BACKEND")
 
 
 def is_small(size: int) -> bool:
