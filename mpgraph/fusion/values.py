@@ -104,7 +104,9 @@ class EdgeValue(Tensor):
 
     def apply(self, op: Op, args: Sequence[Any], attrs: dict[str, Any]) -> Tensor:
         operands = promoted(op, args)
-        values = [x.on(self.domain) for x in operands if isinstance(x, EdgeValue)]
+        for x in operands:
+            if isinstance(x, EdgeValue):
+                x.on(self.domain)
         recording = grad_enabled()
         if op is ops.matmul:
             return self._matmul(*operands)
@@ -112,9 +114,7 @@ class EdgeValue(Tensor):
         if per_edge is None or (op is ops.index and not ops.is_basic(per_edge["key"])):
             return self._unfused(op, operands, attrs, keeps_edges=per_edge is not None)
         exprs = [
-            x._operand(recording)
-            if isinstance(x, EdgeValue)
-            else self._beside_edges(x, values[0], recording)
+            x._operand(recording) if isinstance(x, EdgeValue) else self._beside_edges(x, recording)
             for x in operands
         ]
         place = Place.EDGE if op is ops.dropout else 0
@@ -129,8 +129,7 @@ class EdgeValue(Tensor):
     ) -> dict[str, Any] | None:
         """The attributes without the edge axis, or None if the operation disturbs that axis."""
         if op.kind is Kind.ELEMENTWISE:
-            self._check_shapes(operands)
-            return attrs if all(x.ndim <= self.ndim for x in operands) else None
+            return attrs if self._check_shapes(operands) else None
         if op is ops.concat:
             return {"axis": attrs["axis"] - 1} if attrs["axis"] else None
         if op is ops.index:
@@ -156,8 +155,9 @@ class EdgeValue(Tensor):
                 f"{self.shape}, not a mapping. Use it as it is, or send a dict."
             )
 
-    def _check_shapes(self, operands: list[Tensor]) -> None:
-        ndim, features = self.ndim, []
+    def _check_shapes(self, operands: list[Tensor]) -> bool:
+        """Raise unless they broadcast. Returns whether the edges remain axis 0."""
+        ndim, features = len(self.shape), []
         for x in operands:
             if len(x.shape) == ndim:
                 if x.shape[0] not in (1, self.shape[0]):
@@ -183,13 +183,13 @@ class EdgeValue(Tensor):
                 f"The shapes {shapes} do not broadcast. Axes line up from the right, so a number "
                 "per edge or per head needs axes of length 1 after it, as in w[:, None]."
             ) from None
+        return len(features) == len(operands)
 
-    @staticmethod
-    def _beside_edges(x: Tensor, value: "EdgeValue", recording: bool) -> Expr:
+    def _beside_edges(self, x: Tensor, recording: bool) -> Expr:
         """An ordinary Tensor that meets an edge value: per edge if its axis 0 is, else shared."""
-        if x.ndim < value.ndim:
+        if len(x.shape) < len(self.shape):
             return bind(x, Place.SHARED, recording)
-        place = Place.EDGE if len(x) == len(value) != 1 else Place.SHARED
+        place = Place.EDGE if len(x) == len(self) != 1 else Place.SHARED
         return bind(x, place, recording, shape=x.shape[1:])
 
     def _bounded(self, expr: Expr) -> "EdgeValue":
