@@ -56,8 +56,9 @@ def softmax(scores):
 
 
 def check(layer, inputs, expected, fused=True):
+    assert_allclose(layer(*inputs), expected, atol=1e-6)  # The first call also runs the page.
     with mp.explain() as plan:
-        assert_allclose(layer(*inputs), expected, atol=1e-6)
+        layer(*inputs)
     if fused and current_backend() == "numba":
         assert not plan.materialized
     assert mp.gradcheck(layer, *inputs)

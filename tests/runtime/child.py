@@ -12,7 +12,11 @@ import numpy as np
 import mpgraph as mp
 
 ROOT = Path(__file__).parents[2]
-PRELUDE = "import numpy as np, mpgraph as mp\nfrom tests.runtime.child import *\n"
+PRELUDE = """
+import signal, numpy as np, mpgraph as mp
+from tests.runtime.child import *
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
+"""
 
 
 def digest(*arrays):
