@@ -10,6 +10,7 @@ import numpy as np
 from mpgraph.autograd import Tensor, grad_mode, ops
 from mpgraph.autograd.spelling import concat
 from mpgraph.fusion import report
+from mpgraph.fusion.cancellation import stay_apart
 from mpgraph.fusion.expr import (
     END_OF,
     INPUT,
@@ -179,6 +180,8 @@ class Projection:
         they are made in float64 and rounded after the subtraction.
         """
         may_cancel = expr.op is ops.subtract or any(arg.args for arg in expr.args)
+        if expr.op is ops.subtract and dtype is None and stay_apart(expr, self.domain):
+            may_cancel = False
         wide = dtype or (np.dtype(np.float64) if may_cancel else None)
         combined = expr.op(*(self(arg, weight, wide) for arg in expr.args))
         return combined.astype(dtype or expr.dtype)

@@ -12,6 +12,8 @@ from mpgraph.fusion.output import Slots
 from mpgraph.fusion.walk import Domain, walk_of
 from mpgraph.runtime import bulk, is_small, kernel
 
+THREADED_BYTES = 16 << 20  # Less fits in a cache, where threads would only trade its lines.
+
 
 @kernel
 def _hand_over(
@@ -46,5 +48,5 @@ class WinnersStep:
         if is_small(len(nodes) * min(width, 32)) or grad.dtype.char not in "fd":
             np.add.at(out, (winners[nodes], np.arange(width)), grad[nodes])
         else:
-            share = 64 // grad.itemsize  # One cache line of each row, so that `out` stays cached.
+            share = 32 if out.nbytes > THREADED_BYTES else width
             _hand_over(nodes, winners, grad, out, width, share, chunks=-(-width // share))

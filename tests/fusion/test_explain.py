@@ -186,6 +186,21 @@ def test_a_difference_of_far_apart_clusters_survives_the_move_to_the_nodes(backe
     assert_allclose(message, (x[src] - x[dst]) @ TALL.data[:4], atol=1e-5)
 
 
+@pytest.mark.parametrize("close_pairs", [0, 1])
+def test_one_close_pair_among_many_edges_brings_back_float64(backend, close_pairs):
+    rng = np.random.default_rng(0)
+    edges = np.vstack([rng.integers(0, 500, (40_000, 2)), [(0, 1), (2, 2)]])
+    x, weight = np.float32(100 * rng.standard_normal((500, 20))), normal(20, 3)
+    x[:close_pairs] = x[1] + 0.001
+    with mp.explain() as plan:
+        message = mp.Graph(edges).send(lambda s, d, e: (s - d) @ weight, x).numpy()
+    differences = np.float64(x[edges[:, 0]]) - x[edges[:, 1]]
+    scale = np.linalg.norm(differences, axis=1, keepdims=True)
+    assert (np.abs(message - differences @ weight.data) <= 1e-5 * scale).all()
+    if backend == "numba":
+        assert any("astype" in kernel.formula for kernel in plan.kernels) == bool(close_pairs)
+
+
 def test_a_logarithm_of_an_unused_row_does_not_spoil_the_weights_gradient(backend):
     g, weight = mp.Graph([(0, 1)]), mp.Tensor(np.ones((1, 2)), True)
     g.recv(g.send(lambda s, d, e: mp.log(s) @ weight, [[np.e], [0]]), "sum").sum().backward()
