@@ -11,9 +11,8 @@ from mpgraph.autograd import Tensor, grad_enabled, ops
 from mpgraph.autograd.tensor import Hooks, promoted
 from mpgraph.csr.ids import as_count, as_ids
 from mpgraph.csr.sort import sort_edges
-from mpgraph.fusion.expr import Place, build
+from mpgraph.fusion.expr import Place, bind, build
 from mpgraph.fusion.plan import evaluate
-from mpgraph.fusion.rewrites import bind
 
 
 class Pattern:

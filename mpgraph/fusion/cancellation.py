@@ -7,7 +7,7 @@ always safe but take twice the time, so a large graph first checks every edge.
 import numpy as np
 
 from mpgraph.autograd import Tensor, ops
-from mpgraph.fusion.expr import INPUT, Expr, Place, leaf
+from mpgraph.fusion.expr import INPUT, Expr, Place, bind
 from mpgraph.fusion.plan import evaluate
 from mpgraph.fusion.walk import Domain
 from mpgraph.runtime import bulk
@@ -39,6 +39,4 @@ def stay_apart(difference: Expr, domain: Domain) -> bool:
 
 
 def _at(place: int, rows: np.ndarray) -> Expr:
-    expr = leaf(None, place, rows.shape[1:], rows.dtype)
-    expr.source = Tensor.borrow(rows)
-    return expr
+    return bind(Tensor.borrow(rows), place, recording=False)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import ops
+from mpgraph.autograd import Tensor, ops
 from mpgraph.autograd.ops import Kind, Op
 from mpgraph.autograd.spelling import ArrayLike
 
@@ -113,6 +113,24 @@ def leaf(slot: Hashable, place: int, shape: Shape, dtype: np.dtype, tracked: boo
     expr = Expr(INPUT, (), {"slot": slot}, shape, dtype)
     expr.place, expr.tracked = place, tracked
     return expr
+
+
+def bind(
+    tensor: Tensor, place: int, recording: bool, label: str = "", shape: Shape | None = None
+) -> Expr:
+    """An input that holds the Tensor as it is now, whatever an optimiser assigns to it later."""
+    tracked = recording and tensor.requires_grad
+    tensor = tensor if tensor.rank else tensor.snapshot(tracked)
+    if shape is None:
+        shape = tensor.shape if place == Place.SHARED else tensor.shape[1:]
+    expr = leaf(None, place, shape, tensor.dtype, tracked)
+    expr.source, expr.label = tensor, label
+    return expr
+
+
+def tensor_of(expr: Expr) -> Tensor:
+    """A bound input's values. A per-edge product that has been waiting is computed now."""
+    return expr.source if isinstance(expr.source, Tensor) else expr.source()
 
 
 def constant(value: float, dtype: np.dtype) -> Expr:

@@ -17,9 +17,10 @@ from mpgraph.fusion.expr import (
     PLACE_OF,
     Expr,
     Place,
-    Shape,
+    bind,
     in_order,
     leaf,
+    tensor_of,
     transform,
 )
 from mpgraph.fusion.plan import evaluate
@@ -29,28 +30,11 @@ from mpgraph.fusion.walk import Domain, rows_with_edges, walk_of
 _RISING = (ops.add, ops.cast, ops.relu, ops.sigmoid, ops.tanh, ops.exp, ops.softplus)
 
 
-def bind(
-    tensor: Tensor, place: int, recording: bool, label: str = "", shape: Shape | None = None
-) -> Expr:
-    """An input that holds the Tensor as it is now, whatever an optimiser assigns to it later."""
-    tracked = recording and tensor.requires_grad
-    tensor = tensor if tensor.rank else tensor.snapshot(tracked)
-    if shape is None:
-        shape = tensor.shape if place == Place.SHARED else tensor.shape[1:]
-    expr = leaf(None, place, shape, tensor.dtype, tracked)
-    expr.source, expr.label = tensor, label
-    return expr
-
-
 def materialise(expr: Expr, domain: Domain, reason: str) -> Tensor:
     """An ordinary Tensor with a row for each edge."""
     if expr.op is INPUT and expr.place == Place.EDGE:
-        return _source(expr)
+        return tensor_of(expr)
     return evaluate(hoist(expr, domain), domain, "edges", reason=reason)
-
-
-def _source(expr: Expr) -> Tensor:
-    return expr.source if isinstance(expr.source, Tensor) else expr.source()
 
 
 def hoist(expr: Expr, domain: Domain) -> Expr:
@@ -179,9 +163,10 @@ class Projection:
         Where a and b may nearly cancel, rounding the products first would lose the difference, so
         they are made in float64 and rounded after the subtraction.
         """
-        may_cancel = expr.op is ops.subtract or any(arg.args for arg in expr.args)
-        if expr.op is ops.subtract and dtype is None and stay_apart(expr, self.domain):
-            may_cancel = False
+        if expr.op is ops.subtract:
+            may_cancel = dtype is not None or not stay_apart(expr, self.domain)
+        else:
+            may_cancel = any(arg.args for arg in expr.args)
         wide = dtype or (np.dtype(np.float64) if may_cancel else None)
         combined = expr.op(*(self(arg, weight, wide) for arg in expr.args))
         return combined.astype(dtype or expr.dtype)

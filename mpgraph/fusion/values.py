@@ -10,8 +10,17 @@ from mpgraph.autograd import Tensor, grad_enabled, ops
 from mpgraph.autograd.ops import Kind, Op
 from mpgraph.autograd.tensor import promoted
 from mpgraph.fusion import report, rewrites
-from mpgraph.fusion.expr import EDGE_SOFTMAX, END_OF, Expr, Place, broadcast_shapes, build, in_order
-from mpgraph.fusion.rewrites import bind, hoist
+from mpgraph.fusion.expr import (
+    EDGE_SOFTMAX,
+    END_OF,
+    Expr,
+    Place,
+    bind,
+    broadcast_shapes,
+    build,
+    in_order,
+)
+from mpgraph.fusion.rewrites import hoist
 from mpgraph.fusion.walk import Domain
 
 # A longer expression is computed in parts, since compile time grows faster than its length.
