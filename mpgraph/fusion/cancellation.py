@@ -1,7 +1,8 @@
 """Whether `(a[u] - b[v]) @ W` can be computed as a difference of float32 products.
 
 That loses a bit of the result for each doubling of |b[v]| / |a[u] - b[v]|. Float64 products are
-always safe but take twice the time, so a large graph first checks every edge.
+always safe but take twice the time, so a large graph first checks every edge. A sum is the
+difference from -b.
 """
 
 import numpy as np
@@ -29,8 +30,8 @@ def stay_apart(difference: Expr, domain: Domain) -> bool:
     src, dst = ends[Place.SRC].data, ends[Place.DST].data
     src_head = bulk.contiguous(src[:, :COLUMNS])
     dst_head = src_head if dst is src else bulk.contiguous(dst[:, :COLUMNS])
-    gap = ((_at(Place.SRC, src_head) - _at(Place.DST, dst_head)) ** 2).sum()
-    if dst is src:  # A self-loop subtracts a product from itself, which is exact.
+    gap = (difference.op(_at(Place.SRC, src_head), _at(Place.DST, dst_head)) ** 2).sum()
+    if dst is src:  # A self-loop combines a product with itself, which is exact.
         ids = np.arange(len(src), dtype=np.int32)
         gap = ops.where(_at(Place.SRC, ids) == _at(Place.DST, ids), np.inf, gap)
     nearest = evaluate(gap, domain, "min", fill=np.inf, name="nearest").data

@@ -158,16 +158,12 @@ class Projection:
         return functools.reduce(operator.add, terms)
 
     def _distribute(self, expr: Expr, weight: Tensor, dtype: Any) -> Expr:
-        """(a - b) @ W == a @ W - b @ W.
+        """(a - b) @ W == a @ W - b @ W, and likewise for a sum.
 
         Where a and b may nearly cancel, rounding the products first would lose the difference, so
-        they are made in float64 and rounded after the subtraction.
+        they are made in float64 and rounded after they are combined.
         """
-        if expr.op is ops.subtract:
-            may_cancel = dtype is not None or not stay_apart(expr, self.domain)
-        else:
-            may_cancel = any(arg.args for arg in expr.args)
-        wide = dtype or (np.dtype(np.float64) if may_cancel else None)
+        wide = dtype or (None if stay_apart(expr, self.domain) else np.dtype(np.float64))
         combined = expr.op(*(self(arg, weight, wide) for arg in expr.args))
         return combined.astype(dtype or expr.dtype)
 

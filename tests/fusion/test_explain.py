@@ -186,6 +186,15 @@ def test_a_difference_of_far_apart_clusters_survives_the_move_to_the_nodes(backe
     assert_allclose(message, (x[src] - x[dst]) @ TALL.data[:4], atol=1e-5)
 
 
+@pytest.mark.parametrize("num_edges", [30, 40_000])
+def test_a_sum_that_nearly_cancels_survives_the_move_to_the_nodes(backend, num_edges):
+    rng = np.random.default_rng(0)
+    edges, x = rng.integers(0, 50, (num_edges, 2)), np.float32(1e6 + rng.standard_normal((50, 4)))
+    weight = normal(4, 3)
+    message = mp.Graph(edges, 50).send(lambda s, d, e: (s + d) @ weight, src_feat=x, dst_feat=-x)
+    assert_allclose(message, (x[edges[:, 0]] - x[edges[:, 1]]) @ weight.data, atol=1e-5)
+
+
 @pytest.mark.parametrize("close_pairs", [0, 1])
 def test_one_close_pair_among_many_edges_brings_back_float64(backend, close_pairs):
     rng = np.random.default_rng(0)
