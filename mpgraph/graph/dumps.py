@@ -1,6 +1,7 @@
 """Saving and loading graphs in PGL's folder layout. Nothing read here is trusted unchecked."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mpgraph import atomic
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count, as_id_list, split_edges
 from mpgraph.csr.sort import is_sorted_form
@@ -17,7 +19,6 @@ from mpgraph.graph.features import Features, check_rows, checked_features
 from mpgraph.graph.folder import Reader, Writer
 from mpgraph.graph.graph import Graph
 from mpgraph.graph.hetergraph import HeterGraph
-from mpgraph.graph.replace import current, replacing
 
 CSR_FILES = {"indptr": np.int64, "sorted_v": np.int32, "sorted_eid": np.int32}
 # Each mapping holds a file open, and a graph with hundreds of edge types would run out of those.
@@ -26,28 +27,22 @@ WORTH_MAPPING = 1 << 20
 
 def dump(graph: Any, path: str | os.PathLike) -> None:
     """See `GraphBase.dump`."""
-    with replacing(Path(path).resolve(), _check_replaceable) as draft:
-        out = Writer(draft)
-        if isinstance(graph, HeterGraph):
-            out.array("num_nodes", np.int64(graph.num_nodes))
-            if graph.node_types is not None:
-                out.array("node_types", graph.node_types)
-            _write_features(out, "node_feat/", graph.node_feat, graph.num_nodes)
-            for key in graph.edge_types:
-                _write_edges(out, out.name("", key) + "/", graph[key])
-        else:
-            _write_edges(out, "", graph)
-            for end, side in graph.SIDES.items():
-                features, count = getattr(graph, f"{side}node_feat"), graph.topology.num_nodes[end]
-                _write_features(out, f"{side}node_feat/", features, count)
-        out.mark(_kind(type(graph)))
+    target = Path(path).resolve()
+    atomic.recover(target)
+    _check_replaceable(target)
+    with atomic.drafting(target) as draft:
+        draft.mkdir(parents=True)
+        if target.exists():
+            shutil.copymode(target, draft)
+        _write_graph(Writer(draft), graph)
+        _check_replaceable(target)  # Again, because writing may have taken minutes.
 
 
 def load(cls: Any, path: str | os.PathLike, mmap_mode: str | None) -> Any:
     """See `GraphBase.load`."""
     if mmap_mode not in (None, "r", "r+", "c"):
         raise ValueError(f"mmap_mode is 'r', 'r+', 'c' or None, not {mmap_mode!r}.")
-    root = current(Path(path).resolve())
+    root = atomic.current(Path(path).resolve())
     before = root.stat()
     with _reading(f"Cannot load {path}"):
         source = Reader(root)
@@ -98,6 +93,22 @@ def _check_replaceable(target: Path) -> None:
             name = entry.relative_to(target).as_posix()
             if (entry.is_symlink() or not entry.is_dir()) and not earlier.owns(name):
                 raise ValueError(f"it also holds {name}")
+
+
+def _write_graph(out: Writer, graph: Any) -> None:
+    if isinstance(graph, HeterGraph):
+        out.array("num_nodes", np.int64(graph.num_nodes))
+        if graph.node_types is not None:
+            out.array("node_types", graph.node_types)
+        _write_features(out, "node_feat/", graph.node_feat, graph.num_nodes)
+        for key in graph.edge_types:
+            _write_edges(out, out.name("", key) + "/", graph[key])
+    else:
+        _write_edges(out, "", graph)
+        for end, side in graph.SIDES.items():
+            features, count = getattr(graph, f"{side}node_feat"), graph.topology.num_nodes[end]
+            _write_features(out, f"{side}node_feat/", features, count)
+    out.mark(_kind(type(graph)))
 
 
 def _write_edges(out: Writer, at: str, graph: GraphCore) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from mpgraph.io.atomic import replacing
+from mpgraph.atomic import replacing
 from mpgraph.io.values import NUMBER
 
 

@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from stat import S_ISREG, S_IWGRP, S_IWOTH
 
 from platformdirs import user_cache_path
+
+from mpgraph.atomic import drafting
 
 MAX_BYTES = 64 << 20
 _SUFFIX = ".mpkernel"
@@ -23,7 +24,7 @@ def folder() -> Path:
 
 def entries() -> list[Path]:
     """The cache's own files, with any that a killed process left half written."""
-    return list(folder().glob(f"*{_SUFFIX}"))
+    return [*folder().glob(f"*{_SUFFIX}"), *folder().glob(f".*{_SUFFIX}.partial-*")]
 
 
 def clear() -> None:
@@ -61,13 +62,9 @@ def read(key: str) -> bytes | None:
 def write(key: str, code: bytes) -> None:
     with suppress(*_UNUSABLE):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, draft = tempfile.mkstemp(suffix=_SUFFIX, dir=folder())
-        try:
-            with open(handle, "wb") as file:
-                file.write(_checksum(key, code) + code)
-            os.replace(draft, folder() / (key + _SUFFIX))
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        with drafting(folder() / (key + _SUFFIX)) as draft:
+            draft.touch(0o600, exist_ok=False)
+            draft.write_bytes(_checksum(key, code) + code)
         _drop_oldest()
 
 
