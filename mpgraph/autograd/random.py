@@ -1,32 +1,65 @@
 """The one stream of random numbers behind initial weights, dropout and sampling."""
 
-import copy
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
-from mpgraph.runtime.guards import after_fork
-
-_stream = np.random.default_rng()
+_seed = np.random.SeedSequence()
+_stream = np.random.default_rng(_seed)
+_fork_numbers = itertools.count()
+_this_fork = threading.local()  # Two threads may fork at once.
+_local_stream: ContextVar[Callable[[], np.random.Generator] | None] = ContextVar(
+    "local_stream", default=None
+)
 
 
 def seed(n: int) -> None:
-    """Start the random stream again. The same seed gives the same run, to the last bit."""
-    _stream.bit_generator.state = np.random.PCG64(n).state
+    """Start the random stream again. The same seed gives the same run, to the last bit.
+
+    A forked child gets a stream of its own, decided by `n` and by the number of forks since.
+    """
+    global _seed, _fork_numbers
+    _seed, _fork_numbers = np.random.SeedSequence(n), itertools.count()
+    generator().bit_generator.state = np.random.PCG64(_seed).state
 
 
 def generator() -> np.random.Generator:
-    return _stream
+    local = _local_stream.get()
+    return _stream if local is None else local()
 
 
 def next_seed() -> int:
     """64 random bits."""
-    return int(_stream.bit_generator.random_raw())
+    return int(generator().bit_generator.random_raw())
 
 
-def _unlock() -> None:
-    """Another thread may have held the generator's lock when the process forked."""
-    global _stream
-    _stream = copy.deepcopy(_stream)
+@contextmanager
+def seeded_by(draw_seed: Callable[[], int]) -> Iterator[None]:
+    """The block has a stream of its own. `draw_seed` is called at its first draw, if any."""
+    token = _local_stream.set(functools.cache(lambda: np.random.default_rng(draw_seed())))
+    try:
+        yield
+    finally:
+        _local_stream.reset(token)
 
 
-after_fork(_unlock)
+def _number_fork() -> None:
+    _this_fork.number = next(_fork_numbers)
+
+
+def _start_childs_stream() -> None:
+    global _seed, _stream, _fork_numbers
+    _seed = np.random.SeedSequence(_seed.entropy, spawn_key=(*_seed.spawn_key, _this_fork.number))
+    # A new generator, since another thread may have held the old one's lock at the fork.
+    _stream, _fork_numbers = np.random.default_rng(_seed), itertools.count()
+    _local_stream.set(None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_number_fork, after_in_child=_start_childs_stream)

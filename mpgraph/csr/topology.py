@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from mpgraph.csr.ids import as_count, read_only
+from mpgraph.csr.sample import Sample, join_samples
 from mpgraph.csr.sort import sort_edges
 
 End = Literal["src", "dst"]
@@ -29,15 +30,24 @@ class Topology:
     all get the same one, and there is no lock for a fork to inherit or a pickle to trip over.
     """
 
-    def __init__(self, src: np.ndarray, dst: np.ndarray, num_src: int, num_dst: int) -> None:
+    def __init__(
+        self,
+        src: np.ndarray,
+        dst: np.ndarray,
+        num_src: int,
+        num_dst: int,
+        *,
+        sample: Sample | None = None,
+    ) -> None:
         self.ids = {"src": read_only(src), "dst": read_only(dst)}
         self.num_nodes = {"src": num_src, "dst": num_dst}
         self.num_edges = as_count(len(src), "The number of edges")
+        self.sample = sample  # Only a sampler's hop has one.
         self.derived: dict[Any, Any] = {}  # What higher layers work out from the structure.
         self._sorted: dict[str, CSR] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Topology, (*self.ids.values(), *self.num_nodes.values())
+        return Topology, (*self.ids.values(), *self.num_nodes.values()), {"sample": self.sample}
 
     def csr(self, end: str) -> CSR:
         """The edges sorted by `end`, built on first use."""
@@ -69,4 +79,6 @@ def join(parts: Sequence[Topology]) -> tuple[Topology, dict[str, np.ndarray]]:
         totals.append(as_count(int(starts[end][-1]), "The number of nodes"))
         ids.append(np.concatenate([part.ids[end] for part in parts]))
         ids[-1] += starts[end][:-1].astype(np.int32).repeat(edge_counts)
-    return Topology(ids[0], ids[1], *totals), starts
+    samples = [part.sample for part in parts]
+    sample = join_samples(samples, edge_counts, np.diff(starts["dst"]))
+    return Topology(ids[0], ids[1], *totals, sample=sample), starts

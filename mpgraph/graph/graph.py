@@ -88,7 +88,12 @@ class Graph(GraphCore):
             key: append_filled(value, len(loops), fill)
             for key, value in checked_features(self.edge_feat, self.num_edges, "edge_feat").items()
         }
-        return self._with_more_edges(loops, loops, edge_feat)
+        looped = self._with_more_edges(loops, loops, edge_feat)
+        if sample := self.topology.sample:
+            # Where the whole graph has a loop that was not drawn, the new one must not count too.
+            is_new = sample.left_out["loops"]()[loops] == 0
+            looped.topology.sample = sample.with_more_edges(is_new)
+        return looped
 
     def to_undirected(self) -> Self:
         """A new graph with each missing reverse edge appended, with the features of its twin."""
@@ -101,7 +106,16 @@ class Graph(GraphCore):
     def _with_edges(self, src: np.ndarray, dst: np.ndarray, edge_feat: Features) -> Self:
         """The same nodes, node features and batch, with other edges that are already checked."""
         topology = Topology(src, dst, self.num_nodes, self.num_nodes)
+        if self.topology.sample and self._gains_only_loops(src, dst):
+            added = np.ones(len(src) - self.num_edges)
+            topology.sample = self.topology.sample.with_more_edges(added)
         return self.from_topology(topology, [dict(self.node_feat)], edge_feat, self._starts)
+
+    def _gains_only_loops(self, src: np.ndarray, dst: np.ndarray) -> bool:
+        """Whether these are the graph's edges and then loops, so that a hop stays a hop."""
+        count, ids = self.num_edges, self.topology.ids
+        same = np.array_equal(src[:count], ids["src"]) and np.array_equal(dst[:count], ids["dst"])
+        return same and np.array_equal(src[count:], dst[count:])
 
     def _with_more_edges(self, src: np.ndarray, dst: np.ndarray, edge_feat: Features) -> Self:
         ids = self.topology.ids

@@ -16,6 +16,7 @@ from mpgraph.nn.dense import (
 )
 from mpgraph.nn.functional import degree_norm, float_dtype, node_rows
 from mpgraph.nn.module import Module
+from mpgraph.nn.sampled import scaled
 
 
 class _MultiHead(Module):
@@ -197,10 +198,14 @@ class FAConv(Module):
 
     def send_attention(self, src: Any, dst: Any, edge: Any) -> Tensor:
         sign = tanh(self.gate(concat([src["x"], dst["x"]], axis=1)))
-        return src["x"] * self.dropout(sign * src["norm"] * dst["norm"])
+        weight = self.dropout(sign * src["norm"] * dst["norm"])
+        return src["x"] * (weight * edge["scale"] if "scale" in edge else weight)
 
     def forward(self, graph: Graph, feature: Any) -> Tensor:
         """(N, hidden_size) to the same."""
         x = node_rows(graph, feature)
         norm = degree_norm(graph, dtype=float_dtype(x))
-        return graph.recv(graph.send(self.send_attention, {"x": x, "norm": norm}), "sum")
+        scale = scaled(graph, x)
+        edges = {} if scale is None else {"scale": scale}
+        msgs = graph.send(self.send_attention, {"x": x, "norm": norm}, edge_feat=edges)
+        return graph.recv(msgs, "sum")

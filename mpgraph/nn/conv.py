@@ -22,6 +22,7 @@ from mpgraph.nn.dense import (
 )
 from mpgraph.nn.functional import degree_norm, float_dtype, node_rows
 from mpgraph.nn.module import Module, Parameter
+from mpgraph.nn.sampled import incoming_weight, scaled, scaled_sum
 
 Aggregate = Callable[[Any], Tensor]
 
@@ -34,6 +35,7 @@ def hop(graph: Graph, h: Any, norm: Any = None, weight: Any = None) -> Tensor:
     h = node_rows(graph, h)
     norm = degree_norm(graph, dtype=float_dtype(h)) if norm is None else node_rows(graph, norm)
     norm = norm.reshape(len(norm), *norm.shape[1:], *[1] * (h.ndim - norm.ndim))
+    weight = scaled(graph, h, weight)
 
     def message(src: Any, dst: Any, edge: Any) -> Tensor:
         scale = src["norm"] * dst["norm"]
@@ -89,15 +91,18 @@ class GCNConv(Module):
         def aggregate(h: Any) -> Tensor:
             if norm is not None:
                 return hop(graph, h, norm, weight)
+            if self.norm == "mean" and weight is None and graph.topology.sample:
+                total = scaled_sum(graph, h)
+                return total * degree_norm(graph, dtype=float_dtype(total)) ** 2
             if self.norm == "mean" and weight is None:
                 return graph.send_recv(h, "mean")
             if self.norm == "mean":
-                return graph.send_ue_recv(h, weight, "mul") / _weighted_degree(graph, weight)
+                return scaled_sum(graph, h, weight) / _weighted_degree(graph, weight, edge_weight)
             if self.norm and weight is None:
                 return hop(graph, h)
             if self.norm:
-                return hop(graph, h, _weighted_degree(graph, weight) ** -0.5, weight)
-            return graph.send_recv(h) if weight is None else graph.send_ue_recv(h, weight, "mul")
+                return hop(graph, h, _weighted_degree(graph, weight, edge_weight) ** -0.5, weight)
+            return scaled_sum(graph, h, weight)
 
         out = aggregate_and_project(aggregate, feature, self.linear.weight)
         return bias_and_activate(out, self.bias, self.activation)
@@ -113,9 +118,9 @@ def _edge_column(graph: Graph, edge_weight: Any) -> Tensor:
     return weight.astype(float_dtype(weight)).reshape(count, 1)
 
 
-def _weighted_degree(graph: Graph, weight: Any) -> Tensor:
+def _weighted_degree(graph: Graph, weight: Any, given: Any) -> Tensor:
     """The weight that comes into each node, or 1 where there is none."""
-    degree = graph.recv(weight, "sum")
+    degree = incoming_weight(graph, weight, given)
     if len(negative := np.flatnonzero(degree.data < 0)):
         raise ValueError(
             f"The weights into node {negative[0]} add up to {degree.data[negative[0], 0]:g}, and a "
@@ -258,7 +263,7 @@ class NGCFConv(Module):
     def forward(self, graph: Graph, feature: Any) -> Tensor:
         """(N, input_size) to (N, output_size)."""
         x = node_rows(graph, feature)
-        h = (graph.send_recv(x, "sum") + x) * degree_norm(graph, dtype=float_dtype(x))
+        h = (scaled_sum(graph, x) + x) * degree_norm(graph, dtype=float_dtype(x))
         return leaky_relu(self.linear(h) + self.linear2(x * h), 0.2)
 
 
@@ -273,7 +278,7 @@ class RGCNConv(Module):
     def __init__(
         self, in_dim: int, out_dim: int, etypes: Iterable[Any], num_bases: int = 0
     ) -> None:
-        self.etypes = list(etypes)
+        self.etypes = [etypes] if isinstance(etypes, str) else list(etypes)
         if not self.etypes:
             raise ValueError("etypes is empty; pass the graph's edge_types, or some of them.")
         has_bases = 0 < num_bases < len(self.etypes)

@@ -15,6 +15,7 @@ __all__ = [
     "binary_cross_entropy_with_logits",
     "cross_entropy",
     "degree_norm",
+    "edge_scale",
     "edge_softmax",
     "graph_norm",
     "graph_pool",
@@ -25,15 +26,39 @@ __all__ = [
 def degree_norm(
     graph: Graph | BiGraph, mode: str = "indegree", dtype: DTypeLike = np.float32
 ) -> Tensor:
-    """max(degree, 1) ** -0.5 as an (N, 1) column. `mode` is "indegree" or "outdegree"."""
+    """max(degree, 1) ** -0.5 as an (N, 1) column. `mode` is "indegree" or "outdegree".
+
+    On a sampler's hop, the degrees are those of the whole graph.
+    """
     if mode not in ("indegree", "outdegree"):
         raise ValueError(f"mode is 'indegree' or 'outdegree', not {mode!r}.")
 
     def build() -> np.ndarray:
-        degree = np.maximum(getattr(graph, mode)()[:, None], 1, dtype=dtype)
-        return 1 / np.sqrt(degree)
+        return 1 / np.sqrt(np.maximum(_degree(graph, mode)[:, None], 1, dtype=dtype))
 
     return Tensor(graph.topology.remember(("degree_norm", mode, np.dtype(dtype)), build))
+
+
+def _degree(graph: Graph | BiGraph, mode: str) -> np.ndarray:
+    sample = graph.topology.sample
+    if sample is None:
+        return getattr(graph, mode)()
+    ends = graph.topology.ids["dst" if mode == "indegree" else "src"]
+    left_out = sample.left_out[mode]()
+    return left_out + np.bincount(ends[sample.scale() > 0], minlength=len(left_out))
+
+
+def edge_scale(graph: Graph | BiGraph, dtype: DTypeLike = np.float32) -> Tensor:
+    """(E, 1): how many edges of the whole graph each edge stands for; 1 unless on a sampler's hop.
+
+    A sum of messages times this is an unbiased estimate of their sum in the whole graph.
+    """
+
+    def build() -> np.ndarray:
+        sample = graph.topology.sample
+        return (sample.scale() if sample else np.ones(graph.num_edges)).astype(dtype)[:, None]
+
+    return Tensor(graph.topology.remember(("edge_scale", np.dtype(dtype)), build))
 
 
 def edge_softmax(graph: Graph, logits: Any, norm_by: str = "dst") -> Tensor:

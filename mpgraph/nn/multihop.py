@@ -9,6 +9,7 @@ from mpgraph.autograd import Tensor, generator
 from mpgraph.autograd.tensor import is_sparse
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count
+from mpgraph.csr.sample import Sample
 from mpgraph.graph import Graph
 from mpgraph.graph.graph import require_graph
 from mpgraph.nn.conv import aggregate_and_project, hop
@@ -30,8 +31,20 @@ def _with_one_loop_each(graph: Graph) -> Graph:
         src, dst = graph.topology.ids.values()
         between = src != dst
         topology = Topology(src[between], dst[between], graph.num_nodes, graph.num_nodes)
+        if sample := graph.topology.sample:
+            topology.sample = _without_loops(sample, between)
         derived["one_loop_each"] = Graph.from_topology(topology).add_self_loops()
     return derived["one_loop_each"]
+
+
+def _without_loops(sample: Sample, kept: np.ndarray) -> Sample:
+    """The whole graph loses its loops too: those that were drawn, and those left out."""
+    loops = sample.left_out["loops"]()
+    left_out = {
+        "indegree": lambda: sample.left_out["indegree"]() - loops,
+        "loops": lambda: np.zeros_like(loops),
+    }
+    return Sample(lambda: sample.scale()[kept], left_out)
 
 
 class APPNP(Module):

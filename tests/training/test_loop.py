@@ -105,6 +105,19 @@ def test_decay_only_spares_the_other_parameters(data):
         np.testing.assert_equal(plain.first.state_dict(), decayed.first.state_dict())
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("name", ["gcn", "gat", "sgc", "appnp", "gcnii"])
+def test_batches_with_all_neighbours_predict_as_the_whole_graph_does(name, weighted):
+    rng = np.random.default_rng(0)
+    edges = np.r_[rng.integers(60, size=(150, 2)), [(v, v) for v in range(0, 60, 3)]]
+    weight = {"weight": rng.random((len(edges), 1), np.float32) + 0.5} if weighted else {}
+    graph, x = mp.Graph(edges, 60, edge_feat=weight), 5 * rng.random((60, 4), np.float32)
+    recipe = recipe_for(name, "own")
+    model = (recipe.changed(k_hop=2) if "k_hop" in recipe.architecture else recipe).build(4, 3)
+    sampled = predict(model, graph, x, batch_size=7, fan_out=(-1, -1))
+    np.testing.assert_allclose(sampled, predict(model, graph, x), atol=1e-5)
+
+
 def test_full_fan_out_equals_the_whole_graph(data):
     model = mp.models.GAT(3, 3)
     sampled = predict(model, data.graph, data.features, batch_size=7, fan_out=(99, 99))

@@ -1,0 +1,55 @@
+"""What GCN-style layers do on a sampler's hop, to estimate their rows in the whole graph."""
+
+from typing import Any
+
+import numpy as np
+
+from mpgraph.autograd import Tensor, as_tensor
+from mpgraph.graph import Graph
+from mpgraph.nn.functional import edge_scale, float_dtype
+
+
+def scaled(graph: Graph, like: Any, weight: Any = None) -> Any:
+    """`weight` times `edge_scale`. Off a hop it is `weight` itself, which may be None for ones.
+
+    `like` has the dtype and the number of axes of the messages.
+    """
+    if graph.topology.sample is None:
+        return weight
+    like = as_tensor(like, keep=False)
+    scale = edge_scale(graph, float_dtype(like))
+    scale = scale if weight is None else scale * weight
+    return scale.reshape(graph.num_edges, *[1] * (like.ndim - 1))
+
+
+def scaled_sum(graph: Graph, h: Any, weight: Any = None) -> Tensor:
+    """out[v] = sum over u->v of weight h[u], in the whole graph. weight: (E, 1)."""
+    weight = scaled(graph, h, weight)
+    return graph.send_recv(h) if weight is None else graph.send_ue_recv(h, weight, "mul")
+
+
+def incoming_weight(graph: Graph, weight: Tensor, given: Any) -> Tensor:
+    """(N, 1): the sum of `weight` into each node, in the whole graph.
+
+    `given` is `weight` as the caller passed it, which tells equal features apart.
+    """
+    sample = graph.topology.sample
+    if sample is None:
+        return graph.recv(weight, "sum")
+    features = {k: v for k, v in graph.edge_feat.items() if ("weight", k) in sample.left_out}
+    names = [name for name, feature in features.items() if feature is given]
+    names = names[:1] or [name for name, feature in features.items() if _equal(feature, weight)]
+    if len(names) != 1:
+        raise ValueError(
+            "On a sampled hop, GCNConv needs the weights of the edges that were not drawn too. "
+            "Keep edge_weight in the whole graph's edge_feat, sample with graphsage_sample and "
+            "pass hop.edge_feat[name]; or pass norm=, the whole graph's D^-1/2 at these nodes."
+        )
+    left_out = as_tensor(sample.left_out["weight", names[0]]()).astype(weight.dtype)
+    counts = sample.scale()[:, None] > 0
+    return graph.recv(weight * counts, "sum") + left_out.reshape(graph.num_nodes, 1)
+
+
+def _equal(feature: Any, weight: Tensor) -> bool:
+    values = as_tensor(feature, keep=False).numpy().astype(weight.dtype)
+    return np.array_equal(values.ravel(), weight.numpy().ravel(), equal_nan=True)

@@ -1,0 +1,69 @@
+"""Counting the edges that a sampler left out, for the layers that normalise by degree."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from mpgraph.autograd import Tensor
+from mpgraph.csr import Topology
+from mpgraph.csr.draw import sample_rows
+from mpgraph.csr.ids import LIMIT
+from mpgraph.graph import BiGraph, Graph
+from mpgraph.graph.features import Features, take_rows
+
+
+def count_left_out(
+    graph: Graph, nodes: np.ndarray, src: np.ndarray, dst: np.ndarray
+) -> dict[Any, Callable[[], Any]]:
+    """The counts of `Sample.left_out`, for the edges `src`->`dst` among `nodes` of `graph`."""
+
+    def drawn(ends: np.ndarray) -> np.ndarray:
+        return np.bincount(ends, minlength=len(nodes))
+
+    return {
+        "indegree": lambda: graph.indegree(nodes) - drawn(dst),
+        "outdegree": lambda: graph.outdegree(nodes) - drawn(src),
+        "loops": lambda: _loop_counts(graph.topology)[nodes] - drawn(dst[src == dst]),
+    }
+
+
+def weigh_left_out(
+    graph: Graph, edge_feat: Features, nodes: np.ndarray, dst: np.ndarray, places: np.ndarray
+) -> dict[Any, Callable[[], Any]]:
+    """The sums of `Sample.left_out`, for each of `edge_feat` that is one number an edge.
+
+    `places` are the drawn edges' positions in `graph.csr("dst")`.
+    """
+
+    def total(weight: Any) -> Tensor:
+        csr = graph.csr("dst")
+        offsets, _, all_places = sample_rows(csr, nodes, LIMIT)
+        is_left_out = np.ones(len(all_places), bool)
+        is_left_out[offsets[dst] + places - csr.indptr[nodes[dst]]] = False
+        owners = row_of_each(offsets)[is_left_out]
+        rows = take_rows(weight, csr.edge_ids[all_places[is_left_out]])
+        edges = BiGraph.from_topology(Topology(np.zeros_like(owners), owners, 1, len(nodes)))
+        return edges.recv(rows.astype(np.float64).reshape(-1), "sum")
+
+    sums: dict[Any, Callable[[], Any]] = {}
+    for name, weight in edge_feat.items():
+        is_numeric = isinstance(weight, np.ndarray | Tensor) and weight.dtype.kind in "biuf"
+        if is_numeric and weight.shape[1:] in ((), (1,)):
+            sums["weight", name] = build = cache(partial(total, weight))
+            if getattr(weight, "requires_grad", False):
+                build()  # Later, a step may have changed it, or gradients may be off.
+    return sums
+
+
+def row_of_each(offsets: np.ndarray) -> np.ndarray:
+    return np.arange(len(offsets) - 1, dtype=np.int32).repeat(offsets[1:] - offsets[:-1])
+
+
+def _loop_counts(topology: Topology) -> np.ndarray:
+    def build() -> np.ndarray:
+        src, dst = topology.ids.values()
+        return np.bincount(src[src == dst], minlength=topology.num_nodes["dst"]).astype(np.int32)
+
+    return topology.remember("loop_counts", build)

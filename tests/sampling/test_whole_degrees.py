@@ -1,0 +1,164 @@
+"""Layers that normalise by degree give, on a sampler's hops, their rows in the whole graph."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import mpgraph as mp
+from mpgraph import nn
+from mpgraph.nn.functional import degree_norm, edge_scale
+from mpgraph.sampling import NeighborSampler, graphsage_sample, subgraph
+
+RNG = np.random.default_rng(0)
+# Node 0 has two loops, node 1 has one, and node 30 receives nothing.
+EDGES = np.r_[RNG.integers(30, size=(120, 2)), [(0, 0), (0, 0), (1, 1), (30, 2)]]
+WEIGHT = RNG.random((len(EDGES), 1)) + 0.5
+GRAPH = mp.Graph(EDGES, 31, edge_feat={"w": WEIGHT})
+X = RNG.random((31, 3)) + 1
+SEEDS = [0, 1, 2, 30]
+
+LAYERS = {
+    "gcn": lambda: nn.GCNConv(3, 2),
+    "gcn mean": lambda: nn.GCNConv(3, 4, norm="mean"),
+    "gcn sum": lambda: nn.GCNConv(3, 4, norm=False),
+    "lightgcn": nn.LightGCNConv,
+    "ngcf": lambda: nn.NGCFConv(3, 2),
+    "fa": lambda: nn.FAConv(3),
+    "appnp": lambda: nn.APPNP(k_hop=1),
+    "appnp loops": lambda: nn.APPNP(k_hop=1, self_loop=True),
+    "gpr loops": lambda: nn.GPRConv(3, 4, 2, k_hop=1, self_loop=True),
+    "gcnii": lambda: nn.GCNII(3, k_hop=1),
+    "sgc": lambda: nn.SGCConv(3, 2, k_hop=1),
+    "ssgc": lambda: nn.SSGCConv(3, 2, k_hop=1),
+}
+CHANGES = {
+    "as drawn": lambda g: g,
+    "missing loops": lambda g: g.add_self_loops(),
+    "missing loops twice": lambda g: g.add_self_loops().add_self_loops(),
+    "more loops": mp.utils.transform.add_self_loops,
+}
+
+
+def by_neighbor_sampler(graph, seeds, fan_out):
+    [(hop, _)], ids = NeighborSampler(graph, [fan_out]).sample_neighbors(seeds)
+    return hop, ids
+
+
+def by_graphsage_sample(graph, seeds, fan_out):
+    return graphsage_sample(graph, seeds, [fan_out])[0][:2]
+
+
+@pytest.fixture(params=[by_neighbor_sampler, by_graphsage_sample])
+def draw(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    mp.seed(0)
+
+
+def assert_unbiased(layer, draw, change):
+    """500 hops in one batch: their mean is within 5 standard errors of the whole graph's rows."""
+    hops, ids = zip(*(draw(GRAPH, SEEDS, 2) for _ in range(500)))
+    batch = change(mp.Graph.batch(hops))
+    firsts = np.cumsum([0, *map(len, ids)])[:-1]
+    rows = layer(batch, X[np.concatenate(ids)]).numpy()[firsts[:, None] + np.arange(len(SEEDS))]
+    error = np.abs(rows.mean(0) - layer(change(GRAPH), X).numpy()[SEEDS])
+    assert (error <= 5 * rows.std(0) / 500**0.5 + 1e-9).all()
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+@pytest.mark.parametrize("name", LAYERS)
+def test_all_neighbours_give_the_whole_graphs_rows(name, change, draw):
+    layer = LAYERS[name]().eval()
+    hop, ids = draw(GRAPH, SEEDS, -1)
+    assert_allclose(layer(change(hop), X[ids]).numpy()[:4], layer(change(GRAPH), X).numpy()[SEEDS])
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [("gcn", change) for change in CHANGES]
+    + [(name, "missing loops") for name in ("gcn mean", "gcn sum", "fa", "appnp loops", "sgc")],
+)
+def test_fewer_neighbours_give_an_unbiased_estimate(name, change, draw):
+    assert_unbiased(LAYERS[name]().eval(), draw, CHANGES[change])
+
+
+def test_ngcf_is_unbiased_before_its_activation(draw):
+    layer = nn.NGCFConv(3, 2)
+    layer.load_state_dict({name: np.abs(value) for name, value in layer.state_dict().items()})
+    assert_unbiased(layer, draw, CHANGES["as drawn"])
+
+
+@pytest.mark.parametrize("change", ["as drawn", "missing loops"])
+@pytest.mark.parametrize("norm", [True, "mean", False])
+def test_weighted_degrees_are_the_whole_graphs(norm, change):
+    conv, change = nn.GCNConv(3, 2, norm=norm), CHANGES[change]
+
+    def layer(graph, x):
+        return conv(graph, x, edge_weight=graph.edge_feat["w"][:, 0])
+
+    hop, ids = by_graphsage_sample(GRAPH, SEEDS, -1)
+    assert_allclose(layer(change(hop), X[ids]).numpy()[:4], layer(change(GRAPH), X).numpy()[SEEDS])
+    assert_unbiased(layer, by_graphsage_sample, change)
+
+
+def test_learned_weights_get_the_whole_graphs_gradient(backend):
+    conv, weight = nn.GCNConv(3, 2), mp.Tensor(WEIGHT, requires_grad=True)
+    graph = mp.Graph(EDGES, 31, edge_feat={"w": weight})
+    conv(graph, X, edge_weight=weight)[SEEDS].sum().backward()
+    expected, weight.grad = weight.grad, None
+    hop, ids = by_graphsage_sample(graph, SEEDS, -1)
+    with mp.no_grad():
+        conv(hop, X[ids], edge_weight=hop.edge_feat["w"])
+    conv(hop, X[ids], edge_weight=hop.edge_feat["w"])[:4].sum().backward()
+    assert_allclose(weight.grad, expected, atol=1e-12)
+
+
+def test_weights_that_the_whole_graph_lacks_need_a_norm(draw):
+    conv, (hop, ids) = nn.GCNConv(3, 2), draw(GRAPH, SEEDS, -1)
+    weight = np.full(hop.num_edges, 4.0)
+    with pytest.raises(ValueError, match=r"not drawn.*norm="):
+        conv(hop, X[ids], edge_weight=weight)
+    norm = degree_norm(GRAPH, dtype=np.float64)[ids] / 2
+    assert_allclose(conv(hop, X[ids], norm, weight).numpy()[:4], conv(GRAPH, X).numpy()[SEEDS])
+
+
+def test_two_hops_with_repeated_seeds(backend):
+    layer, seeds = nn.APPNP(k_hop=1, self_loop=True), [0, 5, 0]
+    hops, ids = NeighborSampler(GRAPH, [-1, -1]).sample_neighbors(seeds)
+    h = X[ids]
+    ids[:] = 0  # The caller's array is its own.
+    for hop, num_targets in hops:
+        h = layer(hop, h)[:num_targets]
+    assert_allclose(h.numpy(), layer(GRAPH, layer(GRAPH, X)).numpy()[seeds])
+
+
+def test_each_hop_has_the_scale_of_its_own_fan_out():
+    hop, ids, _ = graphsage_sample(GRAPH, SEEDS, [1, 3])[0]
+    drawn = hop.indegree() > 0
+    totals = hop.recv(edge_scale(hop), "sum").numpy()[:, 0]
+    assert_allclose(totals[drawn], GRAPH.indegree(ids[drawn]), rtol=1e-6)
+    assert (edge_scale(GRAPH).numpy() == 1).all()
+
+
+@pytest.mark.parametrize("mode", ["indegree", "outdegree"])
+def test_a_pickled_hop_has_the_degrees_but_not_the_whole_graph(draw, mode):
+    rng = np.random.default_rng(0)
+    graph = mp.Graph(rng.integers(2000, size=(8000, 2)), edge_feat={"w": rng.random(8000)})
+    hop, ids = draw(graph, [3], 2)
+    data = pickle.dumps(hop)
+    assert len(data) < 3000
+    for twin in (pickle.loads(data), copy.deepcopy(hop)):
+        assert_allclose(degree_norm(twin, mode).numpy(), degree_norm(graph, mode).numpy()[ids])
+        assert_allclose(edge_scale(twin).numpy(), edge_scale(hop).numpy())
+
+
+def test_a_subgraph_is_a_graph_of_its_own():
+    for whole in (GRAPH, by_graphsage_sample(GRAPH, SEEDS, 3)[0]):
+        part = subgraph(whole, range(8))
+        assert_allclose(degree_norm(part).numpy(), degree_norm(mp.Graph(part.edges, 8)).numpy())
