@@ -1,7 +1,8 @@
 """Compiling, caching and running loops. Knows nothing of graphs.
 
-Numba is imported only when a kernel is missing from the cache: by `compiler`, by `mailbox`, and by
-the vector vocabulary in `lanes`, `primitives`, `vector_ir` and `vector_math`.
+Numba is imported only when a kernel is missing from the cache: by `compiler`, `entry` and
+`mailbox`, and by the vector vocabulary in `lanes`, `primitives`, `vector_ir` and `vector_math`.
+They reach its private names through `numba_internals`.
 """
 
 from mpgraph.runtime import bulk, cache

@@ -6,18 +6,14 @@ import concurrent.futures.thread  # noqa: F401
 import logging  # noqa: F401
 import os
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from mpgraph.runtime.numba_internals import locks_in_use
+
 _setup_lock = threading.RLock()
 _held_over_fork = threading.local()
-# A child needs these too, and the program's own use of Numba can hold them.
-_FOREIGN_LOCKS = {
-    "numba.core.compiler_lock": lambda module: module.global_compiler_lock,
-    "llvmlite.binding.ffi": lambda module: module.lib._lock,
-}
 
 
 @contextmanager
@@ -57,9 +53,9 @@ def after_fork(repair: Callable[[], object]) -> None:
 def _take_locks() -> None:
     held = _held_over_fork.locks = ExitStack()
     held.enter_context(_setup_lock)
-    for name, lock_of in _FOREIGN_LOCKS.items():
-        if name in sys.modules:
-            held.enter_context(lock_of(sys.modules[name]))
+    # A child needs these too, and the program's own use of Numba can hold them.
+    for lock in locks_in_use():
+        held.enter_context(lock)
 
 
 def _open_locks() -> None:

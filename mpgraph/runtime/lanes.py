@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba import types
 from numba.extending import lower_builtin, models, register_model
 
 from mpgraph.runtime.machine import native_lanes
+from mpgraph.runtime.numba_internals import AbstractTemplate, cgutils, infer_global
 from mpgraph.runtime.vector_ir import I32, element_address, shuffle
 
 # What generated source may name.

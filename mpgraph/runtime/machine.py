@@ -14,6 +14,7 @@ from mpgraph.runtime import cache
 from mpgraph.runtime.guards import undisturbed
 
 ENTRY = "run_chunk"
+OUT_OF_BOUNDS, READ_ONLY = 1, 2  # The bits of its result.
 # The kind of an argument: a dtype's name for an array, else one of these.
 INT, FLOAT = "int", "float"
 
@@ -79,8 +80,9 @@ _toolchain = functools.cache(_read_toolchain)
 class MachineCode:
     """A function `(chunk, [worker,] arguments...)`, compiled for one list of argument kinds.
 
-    At `address` is the C function `int64 run_chunk(int64 *words, int64 chunk, int64 worker)`, which
-    returns 0 unless a bounds check failed. There is a word per argument; an array's is its `id`.
+    At `address` is the C function `int64 run_chunk(int64 *words, int64 chunk, int64 worker)`.
+    There is a word per argument; an array's is its `id`. It returns 0, or `OUT_OF_BOUNDS` if a
+    bounds check failed, or at once `READ_ONLY` if an array that it writes is not writable.
     """
 
     @undisturbed()

@@ -12,7 +12,7 @@ rest), then the function's words.
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba import types
 from numba.extending import intrinsic
 
 from mpgraph.runtime.vector_ir import I64, call
@@ -58,6 +58,7 @@ def _call_at(builder: Any, function: Any, *args: Any) -> Any:
 # All but the last two are atomic, take an address and an index, and give the word's old value.
 read = _on_words(2, lambda b, at, i: b.load_atomic(_word(b, at, i), "seq_cst", 8))
 add = _on_words(3, lambda b, at, i, x: b.atomic_rmw("add", _word(b, at, i), x, "seq_cst"))
+set_bits = _on_words(3, lambda b, at, i, x: b.atomic_rmw("or", _word(b, at, i), x, "seq_cst"))
 swap = _on_words(3, lambda b, at, i, x: b.atomic_rmw("xchg", _word(b, at, i), x, "seq_cst"))
 swap_if = _on_words(
     4, lambda b, at, i, old, x: b.extract_value(b.cmpxchg(_word(b, at, i), old, x, "seq_cst"), 0)
@@ -76,8 +77,9 @@ def work(job: int, worker: int) -> None:
             chunk = share * chunks // workers + add(job, CLAIMED + 8 * share, 1)
             if chunk >= (share + 1) * chunks // workers:
                 break
-            if call_at(read(job, FUNCTION), words, chunk, worker):
-                add(job, FAILURES, 1)
+            failure = call_at(read(job, FUNCTION), words, chunk, worker)
+            if failure:
+                set_bits(job, FAILURES, failure)
 
 
 def lead(board: int, job: int) -> None:

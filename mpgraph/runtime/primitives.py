@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 
 from mpgraph.runtime import vector_math
 from mpgraph.runtime.hashing import random_bits
 from mpgraph.runtime.lanes import NAMESPACE, Call, Lanes, primitive
 from mpgraph.runtime.machine import native_lanes
+from mpgraph.runtime.numba_internals import cgutils
 from mpgraph.runtime.vector_ir import I1, I32, I64, Register, call, shuffle, type_suffix
 
 __all__ = ["NAMESPACE"]

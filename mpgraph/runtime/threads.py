@@ -17,7 +17,7 @@ from contextvars import copy_context
 from typing import Any, TypeVar
 
 from mpgraph.runtime.guards import after_fork, interrupts_deferred, undisturbed
-from mpgraph.runtime.machine import INT, MachineCode
+from mpgraph.runtime.machine import INT, READ_ONLY, MachineCode
 
 T = TypeVar("T")
 
@@ -131,6 +131,8 @@ def run(function: int, words: Iterable[int], chunks: int, workers: int) -> None:
         for chunk in range(chunks):
             failed |= call(job.buffer_info()[0], chunk, 0)
     if failed:
+        if failed & READ_ONLY:
+            raise ValueError("A kernel was given a read-only array to write to; pass it a copy.")
         raise IndexError("A kernel went out of bounds. This is a fault in mpgraph.")
 
 

@@ -1,10 +1,13 @@
+import re
+from configparser import ConfigParser
+
 import llvmlite.binding as llvm
 import numba
 import numpy as np
 import pytest
 
-from mpgraph.runtime import compile_source, machine, run
-from tests.runtime.child import python, summed
+from mpgraph.runtime import compile_source, kernel, machine, numba_internals, run
+from tests.runtime.child import ROOT, python, summed
 
 
 @pytest.mark.parametrize(
@@ -31,6 +34,76 @@ def both(chunk, x, out):
     out = np.empty((2, 8))
     run(compile_source(source, "both", ("float64",) * 2).address, (id(x), id(out)), 1, 1)
     np.testing.assert_array_equal(out, [a * b + c, b * c - a])
+
+
+def fill_through_a_helper(out, i, value):
+    out[i] = value
+
+
+@kernel
+def spread(chunk, x, first, second):
+    first[chunk] = x[chunk]
+    fill_through_a_helper(second, chunk, x[chunk])
+
+
+@pytest.mark.parametrize("chunks", [1, 4])
+@pytest.mark.parametrize("frozen", [0, 1])
+def test_a_kernel_writes_nothing_if_an_output_is_read_only(frozen, chunks):
+    x, outputs = np.frombuffer(np.ones(chunks).tobytes()), [np.zeros(chunks), np.zeros(chunks)]
+    outputs[frozen].setflags(write=False)
+    with pytest.raises(ValueError, match="read-only"):
+        spread(x, *outputs, chunks=chunks)
+    assert not np.any(outputs)
+    outputs[frozen].setflags(write=True)
+    spread(x, *outputs, chunks=chunks)
+    assert np.all(outputs)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "store(out, 0, load(x, 0, 8))",
+        "prefetch(x, 0, 8); store(out, 0, load(x, 0, 8, ids[1]), ids[1])",
+        "scatter(out, ids, 0, 2, 2, gather(x, ids, 0, 2, 2, 4))",
+    ],
+)
+def test_generated_kernels_read_but_do_not_write_a_read_only_mapping(statement, tmp_path):
+    np.ones(8).tofile(tmp_path / "x")
+    x, out = np.memmap(tmp_path / "x", float, "r"), np.zeros(8)
+    ids = np.frombuffer(np.int32([0, 1]).tobytes(), np.int32)
+    source = f"def move(chunk, x, out, ids):\n    {statement}"
+    code = compile_source(source, "move", ("float64", "float64", "int32"))
+    with pytest.raises(ValueError, match="read-only"):
+        run(code.address, (id(out), id(x), id(ids)), 1, 1)
+    run(code.address, (id(x), id(out), id(ids)), 1, 1)
+    assert out[0] == 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "numba.core.config._OptLevel",
+        "numba.core.compiler.compile_extra",
+        "numba.np.arrayobj.populate_array",
+        "numba.core.registry.cpu_target",
+    ],
+)
+def test_a_numba_that_lacks_a_private_name_gets_advice(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("MPGRAPH_CACHE", str(tmp_path))
+    compile_source.__wrapped__("def first(chunk):\n    pass", "first", ())
+    monkeypatch.delattr(name)
+    with pytest.raises(ImportError, match=f'{name.split(".")[-1]}.*pip install "numba>='):
+        compile_source.__wrapped__("def second(chunk, x):\n    pass", "second", ("int8",))
+
+
+def test_one_module_has_numbas_private_names_and_advises_what_setup_allows():
+    private = re.compile(r"numba\.(core|np)\b|binding\.ffi")
+    files = (ROOT / "mpgraph").rglob("*.py")
+    users = [file.name for file in files if private.search(file.read_text("utf-8"))]
+    assert users == ["numba_internals.py"]
+    config = ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    assert numba_internals.TESTED in config["options"]["install_requires"].splitlines()
 
 
 def test_the_programs_own_numba_is_left_as_it_was(tmp_path, monkeypatch):
