@@ -1,6 +1,6 @@
 """To and from other libraries' graphs: PyG's `edge_index`, SciPy matrices and NetworkX."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from numbers import Integral
 from typing import Any
@@ -9,6 +9,8 @@ import numpy as np
 
 from mpgraph.csr import Topology
 from mpgraph.graph.features import Features, as_dense, checked_features
+
+Names = str | Iterable[Any] | None  # Of attributes: one, several or all.
 
 
 def edges_of_index(edge_index: Any) -> np.ndarray:
@@ -57,7 +59,7 @@ def to_matrix(topology: Topology, edge_feat: Features, weight: Any) -> Any:
 
 
 def parts_of_networkx(
-    graph: Any, node_attrs: list[Any] | None, edge_attrs: list[Any] | None
+    graph: Any, node_attrs: Names, edge_attrs: Names
 ) -> tuple[list[tuple[int, int]], int, Features, Features]:
     """The arguments of `Graph` for a NetworkX graph."""
     labels = list(graph)
@@ -67,7 +69,7 @@ def parts_of_networkx(
         edges += [(v, u, attrs) for u, v, attrs in edges if u != v]
     node_feat = _columns([attrs for _, attrs in graph.nodes(data=True)], node_attrs, "node", {})
     if labels != list(range(len(labels))):
-        node_feat.setdefault("id", _labels(labels))
+        _add_labels(node_feat, labels)
     # In NetworkX an edge without a weight weighs 1.
     edge_feat = _columns([attrs for _, _, attrs in edges], edge_attrs, "edge", {"weight": 1})
     if "weight" in edge_feat and edge_feat["weight"].ndim == 1:
@@ -87,12 +89,12 @@ def to_networkx(topology: Topology, node_feat: Features, edge_feat: Features) ->
     return graph
 
 
-def _columns(
-    rows: Sequence[Features], names: list[Any] | None, kind: str, defaults: Features
-) -> Features:
+def _columns(rows: Sequence[Features], names: Names, kind: str, defaults: Features) -> Features:
     """A dict of attributes for each node or edge, turned into an array for each attribute."""
+    if names is None:
+        names = dict.fromkeys(key for row in rows for key in row)
     columns = {}
-    for name in dict.fromkeys(key for row in rows for key in row) if names is None else names:
+    for name in [names] if isinstance(names, str) else names:
         missing = sum(name not in row for row in rows)
         if missing and name not in defaults:
             raise ValueError(
@@ -111,9 +113,15 @@ def _column(values: list[Any]) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 
-def _labels(labels: list[Any]) -> np.ndarray:
+def _add_labels(node_feat: Features, labels: list[Any]) -> None:
+    """The labels go to "id". An attribute of that name moves to "id_"."""
+    if "id" in node_feat:
+        name = "id_"
+        while name in node_feat:
+            name += "_"
+        node_feat[name] = node_feat["id"]
     fit_int64 = all(isinstance(label, Integral) and abs(int(label)) < 2**63 for label in labels)
-    return np.fromiter(labels, np.int64 if fit_int64 else object, len(labels))
+    node_feat["id"] = np.fromiter(labels, np.int64 if fit_int64 else object, len(labels))
 
 
 def _attributes(features: Features, count: int, name: str) -> list[Features]:

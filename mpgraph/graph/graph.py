@@ -149,12 +149,13 @@ class Graph(GraphCore):
 
     @classmethod
     def from_networkx(
-        cls, graph: Any, node_attrs: list[Any] | None = None, edge_attrs: list[Any] | None = None
+        cls, graph: Any, node_attrs: convert.Names = None, edge_attrs: convert.Names = None
     ) -> Self:
         """From any NetworkX graph. An undirected edge becomes one edge each way.
 
-        Node i is `list(graph)[i]`; labels other than 0 to N - 1 are kept in `node_feat["id"]`.
-        The attributes named in `node_attrs` and `edge_attrs` (default: all) become features.
+        Node i is `list(graph)[i]`; labels other than 0 to N - 1 are kept in `node_feat["id"]`,
+        and an attribute named "id" then goes to "id_". The attributes that `node_attrs` and
+        `edge_attrs` name (one or a list; by default all) become features.
         """
         return cls(*convert.parts_of_networkx(graph, node_attrs, edge_attrs))
 

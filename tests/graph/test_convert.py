@@ -77,3 +77,20 @@ def test_an_attribute_that_some_nodes_lack_is_not_dropped_silently():
     with pytest.raises(ValueError, match="2 of 3 nodes lack the attribute 'colour'"):
         mp.Graph.from_networkx(source)
     assert mp.Graph.from_networkx(source, node_attrs=[]).node_feat == {}
+
+
+def test_an_attribute_named_id_does_not_displace_the_labels():
+    source = nx.Graph([("a", "b")])
+    nx.set_node_attributes(source, {"a": {"id": 7, "id_": 1}, "b": {"id": 9, "id_": 2}})
+    features = mp.Graph.from_networkx(source).node_feat
+    expected = {"id": ["a", "b"], "id_": [1, 2], "id__": [7, 9]}
+    assert {name: values.tolist() for name, values in features.items()} == expected
+    back = mp.Graph.from_networkx(mp.Graph.from_networkx(source).to_networkx())
+    assert {name: values.tolist() for name, values in back.node_feat.items()} == expected
+
+
+def test_one_attribute_may_be_named_without_a_list():
+    source = nx.DiGraph([(0, 1, {"cost": 3, "c": 0})])
+    nx.set_node_attributes(source, 5, "size")
+    g = mp.Graph.from_networkx(source, node_attrs="size", edge_attrs="cost")
+    assert (list(g.node_feat), list(g.edge_feat)) == (["size"], ["cost"])
