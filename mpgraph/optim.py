@@ -13,12 +13,44 @@ from mpgraph.runtime import empty, is_small, kernel
 CHUNK = 1 << 13
 
 
+def _check_setting(name: str, value: Any) -> None:
+    if not np.min(value) >= 0 or (name == "betas" and max(value) >= 1):
+        raise ValueError(f"{name}={value} is out of range.")
+
+
+class _Setting:
+    """An attribute of an optimiser that reads and sets the entry of that name in every group."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, optimizer: "Optimizer | None", owner: type) -> Any:
+        if optimizer is None:
+            return self
+        values = [group[self.name] for group in optimizer.param_groups]
+        if not all(np.array_equal(value, values[0]) for value in values):
+            raise ValueError(
+                f"The groups differ in {self.name}: {values}. "
+                f"Read optimizer.param_groups[i][{self.name!r}]."
+            )
+        return values[0]
+
+    def __set__(self, optimizer: "Optimizer", value: Any) -> None:
+        _check_setting(self.name, value)
+        for group in optimizer.param_groups:
+            group[self.name] = value
+
+
 class Optimizer:
     """`params` is an iterable of Tensors, or of dicts with "params" and settings of their own.
 
+    Each setting is an attribute: `optimizer.lr = 0.1` sets the rate of every group.
+
     Attributes:
-        param_groups: One dict per group. Change its "lr" to follow a schedule.
+        param_groups: One dict per group, with its "params" and its settings.
     """
+
+    lr, weight_decay = _Setting(), _Setting()
 
     def __init__(self, params: Iterable[Any], **defaults: Any) -> None:
         given = _listed(params)
@@ -29,8 +61,7 @@ class Optimizer:
             if unknown := group.keys() - defaults.keys() - {"params", "name"}:
                 raise ValueError(f"Unknown settings {sorted(unknown)}; there are {list(defaults)}.")
             for name in defaults:
-                if not np.min(group[name]) >= 0 or (name == "betas" and max(group[name]) >= 1):
-                    raise ValueError(f"{name}={group[name]} is out of range.")
+                _check_setting(name, group[name])
         everything = [p for group in self.param_groups for p in group["params"]]
         if not everything or not all(isinstance(p, Tensor) for p in everything):
             raise ValueError(
@@ -43,6 +74,11 @@ class Optimizer:
             )
         if len(set(map(id, everything))) < len(everything):
             raise ValueError("A parameter is listed twice, and would be updated twice.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "learning_rate":  # Paddle's word, which would be accepted and have no effect.
+            raise AttributeError("The rate is called lr: write optimizer.lr = ... instead.")
+        super().__setattr__(name, value)
 
     def zero_grad(self) -> None:
         """Set every parameter's `.grad` to None."""
@@ -73,6 +109,8 @@ def _listed(params: Any) -> list[Any]:
 
 class SGD(Optimizer):
     """Gradient descent, with momentum if asked."""
+
+    momentum = _Setting()
 
     def __init__(
         self,
@@ -138,6 +176,7 @@ def _settings(
 class Adam(Optimizer):
     """Adam (Kingma and Ba 2015). `weight_decay * parameter` is added to the gradient."""
 
+    betas, eps = _Setting(), _Setting()
     _decoupled = False
     _largest = 0
 
@@ -164,6 +203,8 @@ class Adam(Optimizer):
         if is_small(self._largest) or grad.dtype.itemsize not in (4, 8):
             out, mean, square = map(np.asarray, _adam(weight, grad, mean, square, settings))
         else:
+            # The kernel writes the moments in place, and unpickled ones may be read-only.
+            mean, square = (np.require(moment, grad.dtype, ["C", "W"]) for moment in (mean, square))
             out = empty(grad.shape, grad.dtype)
             _adam_loop(weight, grad, mean, square, settings, out, chunks=-(-grad.size // CHUNK))
         self.state[parameter] = steps, mean, square

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -84,3 +86,61 @@ def test_mistakes_are_named(mistake, words):
 def test_a_computed_tensor_is_refused_since_it_would_never_train():
     with pytest.raises(ValueError, match="computed from others"):
         mp.optim.SGD([leaf([1, 2]) * 0.1])
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "value"),
+    [
+        ("SGD", "lr", 0),
+        ("SGD", "momentum", 0.5),
+        ("Adam", "lr", 0.3),
+        ("Adam", "betas", (0.1, 0.2)),
+        ("Adam", "eps", 1),
+        ("AdamW", "weight_decay", 2),
+    ],
+)
+def test_setting_an_attribute_is_as_passing_the_argument(name, setting, value):
+    def trained(make):
+        a, b = leaf(1), leaf(2)
+        optimizer = make([{"params": a}, {"params": b}])
+        for _ in range(3):
+            (a * a * b).backward()
+            optimizer.step()
+        return a.item(), b.item(), getattr(optimizer, setting)
+
+    def changed(groups):
+        optimizer = kind(groups)
+        setattr(optimizer, setting, value)
+        return optimizer
+
+    kind = getattr(mp.optim, name)
+    assert trained(changed) == trained(lambda groups: kind(groups, **{setting: value}))
+    assert trained(changed)[:2] != trained(kind)[:2]
+
+
+def test_a_rate_that_cannot_be_read_or_set_raises():
+    optimizer = mp.optim.SGD([{"params": leaf(1), "lr": 1}, {"params": leaf(1)}], lr=2)
+    with pytest.raises(ValueError, match="groups differ in lr"):
+        optimizer.lr *= 0.5
+    with pytest.raises(ValueError, match="lr=-1"):
+        optimizer.lr = -1
+    with pytest.raises(AttributeError, match="called lr"):
+        optimizer.learning_rate = 0
+    assert [group["lr"] for group in optimizer.param_groups] == [1, 2]
+
+
+@pytest.mark.parametrize(("name", "settings"), [("SGD", {"momentum": 0.9}), ("Adam", {})])
+def test_read_only_state_is_read_and_never_written(name, settings, backend):
+    x = leaf(np.ones((11_000, 3)))
+    optimizer = getattr(mp.optim, name)([x], **settings)
+    x.grad = np.ones(x.shape, np.float32)
+    optimizer.step()
+    buffers = []
+    data = pickle.dumps((x, optimizer), 5, buffer_callback=buffers.append)
+    frozen = [bytes(buffer) for buffer in buffers]
+    twin, twins_optimizer = pickle.loads(data, buffers=frozen)
+    twin.grad = x.grad = -x.grad
+    twins_optimizer.step()
+    assert frozen == [bytes(buffer) for buffer in buffers]
+    optimizer.step()
+    assert_array_equal(twin.numpy(), x.numpy())
