@@ -1,4 +1,4 @@
-"""Parameters, and the modules that hold them."""
+"""Parameters and buffers, and the modules that hold them."""
 
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -29,6 +29,7 @@ class Module:
     """
 
     training = True
+    _buffer_names: tuple[str, ...] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
@@ -37,6 +38,36 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} has no forward method to call.")
 
     forward: Callable[..., Any] = _no_forward  # Typed loosely: each layer has its own arguments.
+
+    def register_buffer(self, name: str, value: Any) -> None:
+        """Make the attribute `name` a buffer: state that is saved but not trained.
+
+        It is a Tensor without a gradient, and so is any value that is assigned to it later.
+        """
+        if not name.isidentifier():
+            raise ValueError(f"A buffer's name must be that of an attribute, not {name!r}.")
+        if name in self._buffer_names:
+            setattr(self, name, value)
+        elif hasattr(self, name):
+            raise ValueError(f"This {type(self).__name__} already has an attribute {name!r}.")
+        else:
+            setattr(self, name, Tensor(value))
+            self._buffer_names += (name,)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, Tensor(value) if name in self._buffer_names else value)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._buffer_names = tuple(other for other in self._buffer_names if other != name)
+
+    def named_buffers(self) -> list[tuple[str, Tensor]]:
+        """Each buffer, with its dotted name."""
+        return [(name, getattr(*place)) for name, place in self._buffer_places().items()]
+
+    def buffers(self) -> list[Tensor]:
+        """Each buffer."""
+        return [buffer for _, buffer in self.named_buffers()]
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         """Each parameter once, with its dotted name."""
@@ -50,31 +81,37 @@ class Module:
         return [parameter for _, parameter in self.named_parameters()]
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """The parameters' values by name, as read-only arrays that later steps leave alone."""
-        return {name: parameter.data for name, parameter in self._find(Parameter).items()}
+        """The parameters and buffers by name, as read-only arrays that later steps leave alone."""
+        # `frozen` copies only what lies on memory that can change, such as torch's.
+        return {name: frozen(tensor.data) for name, tensor in state_tensors(self).items()}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
-        """Set all parameters, or none if one does not fit.
+        """Set all parameters and buffers, or none if one does not fit.
 
         With `strict=False`, names that only one side has are skipped.
         """
-        parameters = self._find(Parameter)
-        missing = [name for name in parameters if name not in state]
-        unknown = [name for name in state if name not in parameters]
+        tensors = state_tensors(self)
+        missing = [name for name in tensors if name not in state]
+        unknown = [name for name in state if name not in tensors]
         if strict and (missing or unknown):
             raise KeyError(
                 f"The state does not fit this {type(self).__name__}: missing {missing}, "
                 f"unknown {unknown}. Pass strict=False to load the rest."
             )
-        arrays = {name: frozen(state[name]) for name in parameters if name in state}
+        arrays = {name: frozen(state[name]) for name in tensors if name in state}
         for name, array in arrays.items():
-            if array.shape != parameters[name].shape:
+            if array.shape != tensors[name].shape:
                 raise ValueError(
                     f"{name} has shape {array.shape} in the state, "
-                    f"but {parameters[name].shape} in this {type(self).__name__}."
+                    f"but {tensors[name].shape} in this {type(self).__name__}."
                 )
+        places = self._buffer_places()
         for name, array in arrays.items():
-            parameters[name].assign(array)
+            if name in places:
+                # It takes the saved dtype: one that starts as the integer 0 may have become 0.5.
+                setattr(*places[name], array)
+            else:
+                tensors[name].assign(array)
 
     def train(self, mode: bool = True) -> Self:
         """Turn dropout on, here and in every module inside."""
@@ -94,11 +131,25 @@ class Module:
     def _members(self) -> Iterable[tuple[Any, Any]]:
         return vars(self).items()
 
+    def _buffer_places(self) -> dict[str, tuple["Module", str]]:
+        """For each buffer's dotted name, its module and its attribute."""
+        modules = {"": self} | {f"{name}.": part for name, part in self._find(Module).items()}
+        return {
+            prefix + name: (module, name)
+            for prefix, module in modules.items()
+            for name in module._buffer_names
+        }
+
     def _find(self, kind: type) -> dict[str, Any]:
         return {name: part for name, part in _walk(self, "", ()) if isinstance(part, kind)}
 
     def __repr__(self) -> str:
         return _describe(self, ())
+
+
+def state_tensors(module: Module) -> dict[str, Tensor]:
+    """The Tensors behind `state_dict`."""
+    return module._find(Parameter) | dict(module.named_buffers())
 
 
 def _walk(holder: Any, prefix: str, above: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
@@ -130,7 +181,7 @@ def _describe(module: Module, above: tuple[int, ...]) -> str:
             continue
         if isinstance(part, Module):
             lines.append(f"{key}: {_describe(part, above)}")
-        elif isinstance(part, Parameter):
+        elif isinstance(part, Parameter) or key in module._buffer_names:
             settings.append(f"{key}={list(part.shape)}")
         elif isinstance(part, int | float | str):
             settings.append(f"{key}={part!r}")
