@@ -1,6 +1,5 @@
 """What a timing was taken on: processor, BLAS and memory bandwidth."""
 
-import os
 import platform
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -11,6 +10,7 @@ from threadpoolctl import threadpool_info
 
 from mpgraph import __version__
 from mpgraph.bench.timing import measure
+from mpgraph.runtime.threads import usable_cpus
 
 _BANDWIDTH_BYTES = 2**29  # Larger than nearly any processor's cache.
 
@@ -26,7 +26,7 @@ def describe() -> dict[str, Any]:
     ]
     return {
         "cpu": f"{platform.machine()} {get_host_cpu_name()}",
-        "cpus": os.cpu_count(),
+        "cpus": usable_cpus(),
         "system": platform.system(),
         "blas": ", ".join(blas) or "unknown",
         "python": platform.python_version(),

@@ -27,14 +27,28 @@ def _libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+def _limits_each_thread(library: Any) -> bool:
+    """Whether the library has a count for each calling thread, rather than one for the process."""
+    return library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp"
+
+
+def _set_threads(library: Any, count: int) -> None:
+    """For OpenBLAS, the public setter obeys only the first thread that called it.
+
+    Through it, our limit would be ignored after the user's, and the user's after ours.
+    """
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
+
+
 class OneBlasThread:
-    """BLAS's thread count is the process's: the first caller lowers it, the last restores it.
+    """Holds BLAS to one thread. A process's count is restored when its last caller leaves.
 
     If Ctrl-C cuts either step short, the thread's next product puts things right.
     """
 
     def __init__(self) -> None:
-        self.saved: list[tuple[Any, int]] = []
+        # Keys are a library, and the thread whose count it is or None for the process's.
+        self.saved: dict[tuple[Any, int | None], int] = {}
         self.forget_callers()
 
     def forget_callers(self) -> None:
@@ -42,20 +56,23 @@ class OneBlasThread:
         self.callers: set[int] = set()
 
     def __enter__(self) -> None:
-        libraries = _libraries()
+        libraries, me = _libraries(), threading.get_ident()
         with self.lock:
-            self.callers.add(threading.get_ident())
-            self.saved = self.saved or [(each, each.get_num_threads()) for each in libraries]
+            self.callers.add(me)
             for library in libraries:
-                library.set_num_threads(1)
+                if (count := library.get_num_threads()) != 1:
+                    self.saved[library, me if _limits_each_thread(library) else None] = count
+                    _set_threads(library, 1)
 
     def __exit__(self, *_: object) -> None:
+        me = threading.get_ident()
         with self.lock:
-            self.callers.discard(threading.get_ident())
-            if not self.callers:
-                for library, count in self.saved:
-                    library.set_num_threads(count)
-                self.saved = []
+            self.callers.discard(me)
+            for (library, owner), count in list(self.saved.items()):
+                if owner == me or (owner is None and not self.callers):
+                    if library.get_num_threads() == 1:  # Else the user has chosen since.
+                        _set_threads(library, count)
+                    del self.saved[library, owner]
 
 
 _one_blas_thread = OneBlasThread()
@@ -66,10 +83,14 @@ def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`a @ b`, with the same bits for any number of threads."""
     if max(a.size, b.size) * max(a.shape[-2:] + b.shape[-2:], default=0) < NEVER_THREADED:
         return np.matmul(a, b)
+    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
+        return _on_this_thread(a, b)
+    return _in_blocks(a, b)
+
+
+def _on_this_thread(a: np.ndarray, b: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     with _one_blas_thread:
-        if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
-            return np.matmul(a, b)
-        return _in_blocks(a, b)
+        return np.matmul(a, b, out=out)
 
 
 def _in_blocks(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -79,14 +100,16 @@ def _in_blocks(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     work = rows * inner * max(columns, 32)
     blocks = min(MAX_BLOCKS, 1 << max(0, (work // BLOCK_WORK).bit_length() - 1))
     if blocks == 1:
-        return np.matmul(a, b, out=out)
+        return _on_this_thread(a, b, out)
 
     def part(length: int, i: int) -> slice:
         return slice(length * i // blocks, length * (i + 1) // blocks)
 
     if inner <= 8 * max(rows, columns):
-        parallel_map(lambda i: np.matmul(a[part(rows, i)], b, out=out[part(rows, i)]), blocks)
+        parallel_map(lambda i: _on_this_thread(a[part(rows, i)], b, out[part(rows, i)]), blocks)
         return out
     # A weight's gradient, x.T @ g: the result is small and the long axis is the one summed over.
-    partials = parallel_map(lambda i: a[:, part(inner, i)] @ b[part(inner, i)], blocks)
+    partials = parallel_map(
+        lambda i: _on_this_thread(a[:, part(inner, i)], b[part(inner, i)]), blocks
+    )
     return np.sum(partials, axis=0, dtype=out.dtype, out=out)

@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import types
 
-from mpgraph.runtime.machine import ENTRY, READ_ONLY
+from mpgraph.runtime.machine import ENTRY, LINKED, READ_ONLY
 from mpgraph.runtime.numba_internals import Lowered, cgutils, flat_array
 from mpgraph.runtime.vector_ir import I32, I64
 
@@ -60,6 +60,8 @@ def entry_point(optimised: Any, kinds: Sequence[Any]) -> Any:
     """A module with the C function that `MachineCode` describes, to link into `optimised`."""
     module = ir.Module()
     module.triple, module.data_layout = optimised.triple, optimised.data_layout
+    known = ir.Function(module, ir.FunctionType(I64, [POINTER]), "strlen")
+    ir.GlobalVariable(module, known.type, LINKED).initializer = known
     function = ir.Function(module, ir.FunctionType(I64, COMMON), ENTRY)
     builder = ir.IRBuilder(function.append_basic_block())
     words = function.args[0]

@@ -1,7 +1,9 @@
 """Machine code for this CPU: from the cache, without importing Numba, or else from the compiler."""
 
+import ctypes
 import functools
 import hashlib
+import math
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -15,6 +17,9 @@ from mpgraph.runtime.guards import undisturbed
 
 ENTRY = "run_chunk"
 OUT_OF_BOUNDS, READ_ONLY = 1, 2  # The bits of its result.
+# Each object holds the address of a C function under this name. LLVM links all outside names or
+# none, and reports neither, so an address of 0 is the only sign of a failure.
+LINKED = "linked"
 # The kind of an argument: a dtype's name for an array, else one of these.
 INT, FLOAT = "int", "float"
 
@@ -88,20 +93,49 @@ class MachineCode:
     @undisturbed()
     def __init__(self, text: str, define: Callable[[], Callable], kinds: Sequence[str]) -> None:
         """`text` is all the source that `define()`, called only on a cache miss, stands for."""
-        import llvmlite.binding as llvm
-
         key = hashlib.sha256(repr((_toolchain(), text, kinds)).encode()).hexdigest()
         code = cache.read(key)
-        if code is None:
+        self._engine = code and _load(code)
+        if not self._engine:
             from mpgraph.runtime.compiler import compile_to_object
 
             code = compile_to_object(define(), kinds)
+            self._engine = _load(code)
+            if not self._engine:
+                raise RuntimeError(
+                    "A kernel calls a function that this system's C library lacks. Set "
+                    "MPGRAPH_BACKEND=numpy to run without kernels."
+                )
             if _read_toolchain() == _toolchain():  # Else an upgrade came while this process ran.
                 cache.write(key, code)
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
         self.address: int = self._engine.get_function_address(ENTRY)
+
+
+def _load(code: bytes) -> Any:
+    """The engine that holds an object file in memory, or None if it calls an unknown function."""
+    import llvmlite.binding as llvm
+
+    if sys.platform == "win32":
+        _bind_windows_math()
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    linked = ctypes.c_void_p.from_address(engine.get_global_value_address(LINKED))
+    return engine if linked.value else None
+
+
+@functools.cache
+def _bind_windows_math() -> None:
+    """Take `sin` and the like from Python's C library, as Numba does when it is imported.
+
+    Left alone, LLVM takes them from any loaded library, and Windows has several that round apart.
+    """
+    import llvmlite.binding as llvm
+
+    library = ctypes.CDLL("ucrtbase")
+    for name in (function + suffix for function in dir(math) for suffix in ("", "f")):
+        if name[0] != "_" and hasattr(library, name):
+            llvm.add_symbol(name, ctypes.cast(library[name], ctypes.c_void_p).value)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,13 +1,4 @@
-"""How a caller and the helpers share a job. Compiled by Numba; all memory is int64 words.
-
-The board has a row of 8 words for each helper: its mailbox, whether it is asleep, and the lock that
-it sleeps on. Row 0 has the C functions that wait on and open a lock, and a lock that never opens.
-A mailbox holds 0, the address of a job on offer, or that address + 1 while the helper works on it.
-
-A job is: the board, its own address, the chunk function, the numbers of chunks and of workers, a
-count of failures, a count of claimed chunks for each worker's share (each a cache line from the
-rest), then the function's words.
-"""
+"""How a caller and the helpers share a job, in the memory of `board`. Compiled by Numba."""
 
 from typing import Any
 
@@ -15,12 +6,28 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from mpgraph.runtime.vector_ir import I64, call
+from mpgraph.runtime.board import (
+    ASLEEP,
+    AWAITED,
+    CHUNKS,
+    CLAIMED,
+    DONE_LOCK,
+    FAILURES,
+    FUNCTION,
+    MAILBOX,
+    OFFERED,
+    OPEN,
+    ROW,
+    ROW_BYTES,
+    TAKEN,
+    WAIT,
+    WORDS,
+    WORK_LOCK,
+    WORKERS,
+)
+from mpgraph.runtime.vector_ir import I32, I64, call
 
-MAILBOX, ASLEEP, LOCK = range(3)
-WAIT, OPEN = range(2)
-FUNCTION, CHUNKS, WORKERS, FAILURES = range(2, 6)
-CLAIMED = 13
+FOREVER = -1
 # Some 300 us. Waking a sleeping helper takes about as long as a small kernel.
 SPINS = 16000
 
@@ -46,6 +53,9 @@ def _word(builder: Any, address: Any, index: Any) -> Any:
 def _pause(builder: Any, *_: Any) -> Any:
     if builder.module.triple.startswith("x86"):
         call(builder, "llvm.x86.sse2.pause", ir.VoidType(), [])
+    elif builder.module.triple.startswith(("aarch64", "arm64")):
+        # Arm's `yield` does nothing on most cores, while a full `isb` waits about as `pause` does.
+        call(builder, "llvm.aarch64.isb", ir.VoidType(), [I32(15)])
     return I64(0)
 
 
@@ -70,11 +80,11 @@ call_at = _on_words(4, _call_at)
 def work(job: int, worker: int) -> None:
     """Do one's own share, whose rows may still be in this core's cache, then help with the rest."""
     chunks, workers = read(job, CHUNKS), read(job, WORKERS)
-    words = job + 8 * (CLAIMED + 1 + 8 * workers)
+    words = job + 8 * (WORDS + ROW * workers)
     for turn in range(workers):
         share = (worker + turn) % workers
         while True:
-            chunk = share * chunks // workers + add(job, CLAIMED + 8 * share, 1)
+            chunk = share * chunks // workers + add(job, CLAIMED + ROW * share, 1)
             if chunk >= (share + 1) * chunks // workers:
                 break
             failure = call_at(read(job, FUNCTION), words, chunk, worker)
@@ -84,34 +94,38 @@ def work(job: int, worker: int) -> None:
 
 def lead(board: int, job: int) -> None:
     """Offer the job to idle helpers, work on it, and return once none of them can touch it."""
-    helpers = range(board + 64, board + 64 * read(job, WORKERS), 64)
+    helpers = range(board + ROW_BYTES, board + ROW_BYTES * read(job, WORKERS), ROW_BYTES)
     for helper in helpers:
-        if swap_if(helper, MAILBOX, 0, job) == 0 and swap(helper, ASLEEP, 0):
-            call_at(read(board, OPEN), read(helper, LOCK), 0, 0)
+        if swap_if(helper, MAILBOX, 0, job + OFFERED) == 0 and swap(helper, ASLEEP, 0):
+            call_at(read(board, OPEN), read(helper, WORK_LOCK), 0, 0)
     work(job, 0)
+    spins = 0
     for helper in helpers:
-        swap_if(helper, MAILBOX, job, 0)
-        spins = 0
-        while read(helper, MAILBOX) == job + 1:
+        swap_if(helper, MAILBOX, job + OFFERED, 0)
+    for helper in helpers:
+        while read(helper, MAILBOX) == job + TAKEN and spins < SPINS:
             spins += 1 + pause(0)
-            if spins > SPINS:  # The helper may be waiting for this very core: nap for 20 us.
-                call_at(read(board, WAIT), read(board, LOCK), 20, 0)
+        # The helper may be waiting for this very core, so sleep until it is done.
+        if spins == SPINS and swap_if(helper, MAILBOX, job + TAKEN, job + AWAITED) == job + TAKEN:
+            call_at(read(board, WAIT), read(helper, DONE_LOCK), FOREVER, 0)
+            swap(helper, MAILBOX, 0)  # Only now, or another caller could take this one's wake-up.
 
 
 def serve(board: int, worker: int) -> None:
-    me, spins = board + 64 * worker, 0
+    me, spins = board + ROW_BYTES * worker, 0
     while True:
         job = read(me, MAILBOX)
         spins += 1 + pause(0)
-        if job and swap_if(me, MAILBOX, job, job + 1) == job:
+        if job and job % 8 == OFFERED and swap_if(me, MAILBOX, job, job + TAKEN) == job:
             work(job, worker)
-            swap(me, MAILBOX, 0)
+            if swap_if(me, MAILBOX, job + TAKEN, 0) == job + AWAITED:
+                call_at(read(board, OPEN), read(me, DONE_LOCK), 0, 0)
             spins = 0
         elif spins > SPINS:
             swap(me, ASLEEP, 1)
             # Whoever clears the flag first decides: a caller that does so also opens the lock.
             if not (read(me, MAILBOX) and swap(me, ASLEEP, 0)):
-                call_at(read(board, WAIT), read(me, LOCK), -1, 0)
+                call_at(read(board, WAIT), read(me, WORK_LOCK), FOREVER, 0)
             spins = 0
 
 

@@ -16,6 +16,17 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 
+from mpgraph.runtime.board import (
+    DONE_LOCK,
+    FAILURES,
+    JOB,
+    OPEN,
+    ROW,
+    ROW_BYTES,
+    WAIT,
+    WORDS,
+    WORK_LOCK,
+)
 from mpgraph.runtime.guards import after_fork, interrupts_deferred, undisturbed
 from mpgraph.runtime.machine import INT, READ_ONLY, MachineCode
 
@@ -31,6 +42,7 @@ def set_num_threads(n: int) -> None:
     """Use `n` threads from now on. Results do not depend on it, to the last bit.
 
     The default is `MPGRAPH_NUM_THREADS`, else the number of CPUs that this process may use.
+    No more threads than those CPUs work on a kernel, since the rest would only take turns.
     """
     global _num_threads
     _num_threads = _checked(n, "The number of threads")
@@ -40,11 +52,17 @@ def get_num_threads() -> int:
     """The number of threads that kernels run on."""
     global _num_threads
     if not _num_threads:
-        affinity = getattr(os, "sched_getaffinity", None)
-        usable = len(affinity(0)) if affinity else os.cpu_count() or 1
-        chosen = os.environ.get("MPGRAPH_NUM_THREADS") or min(usable, MAX_THREADS)
+        chosen = os.environ.get("MPGRAPH_NUM_THREADS") or usable_cpus()
         _num_threads = _checked(chosen, "MPGRAPH_NUM_THREADS")
     return _num_threads
+
+
+@undisturbed()
+def usable_cpus() -> int:
+    """The CPUs that this process may use, within its affinity and its container's quota."""
+    from loky import cpu_count
+
+    return min(cpu_count(), MAX_THREADS)
 
 
 def _checked(count: object, what: str) -> int:
@@ -65,19 +83,18 @@ class Pool:
 
         self.code = MachineCode("mailbox", define, (INT, INT))
         self.take_part = ChunkFunction(self.code.address)
-        # A row of 8 words, a cache line, for each helper. Row 0 has what they all share.
-        self.board = array("q", bytes(64 * MAX_THREADS))
+        self.board = array("q", bytes(ROW_BYTES * MAX_THREADS))
         self.address = self.board.buffer_info()[0]
-        for i, name in enumerate(("PyThread_acquire_lock_timed", "PyThread_release_lock")):
-            self.board[i] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-        self.board[2] = _closed_lock()
-        self.size = 1
+        self.board[WAIT] = _address_of(ctypes.pythonapi.PyThread_acquire_lock_timed)
+        self.board[OPEN] = _address_of(ctypes.pythonapi.PyThread_release_lock)
+        self.size, self.most = 1, usable_cpus()
 
     @undisturbed()
     def grow(self, size: int) -> None:
         while self.size < size:
             worker, self.size = self.size, self.size + 1
-            self.board[8 * worker + 2] = _closed_lock()
+            for lock in (WORK_LOCK, DONE_LOCK):
+                self.board[ROW * worker + lock] = _closed_lock()
             args = worker, threading.get_native_id()
             # If the system has no thread to give, callers do this helper's share.
             with suppress(RuntimeError):
@@ -88,6 +105,10 @@ class Pool:
             return  # A green thread, as under gevent: serving would block its caller for good.
         words = array("q", (self.address, 0))
         self.take_part(words.buffer_info()[0], 0, worker)
+
+
+def _address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _closed_lock() -> int:
@@ -118,14 +139,15 @@ def run(function: int, words: Iterable[int], chunks: int, workers: int) -> None:
     if workers > 1:
         pool = _pool()
         if pool.size < workers:
-            pool.grow(workers)
-        # The layout that `mailbox` describes.
+            workers = min(workers, pool.most)
+            if pool.size < workers:
+                pool.grow(workers)
         job = array("q", (pool.address, 0, function, chunks, workers))
-        job.frombytes(bytes(64 * workers + 72))
+        job.frombytes(bytes(8 * (WORDS + ROW * workers - len(job))))
         job.extend(words)
-        job[1] = address = job.buffer_info()[0]
+        job[JOB] = address = job.buffer_info()[0]
         pool.take_part(address, 0, 0)
-        failed = job[5]
+        failed = job[FAILURES]
     else:
         job, call, failed = array("q", words), _function_at(function), 0
         for chunk in range(chunks):
@@ -154,7 +176,7 @@ def parallel_map(function: Callable[[int], T], count: int) -> list[T]:
 
     callback = ChunkFunction(attempt)
     with interrupts_deferred():
-        run(ctypes.cast(callback, ctypes.c_void_p).value or 0, (), count, workers)
+        run(_address_of(callback), (), count, workers)
     if errors:
         raise errors[0]
     return [results[i] for i in range(count)]

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from mpgraph.runtime import cache, compiler, kernel, machine
+from mpgraph.runtime import cache, compile_source, compiler, kernel, machine, run
 from tests.runtime.child import ROOT, finish, python, start, summed
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
@@ -154,3 +154,32 @@ def test_a_zipped_package_runs_and_its_upgrade_gets_new_entries(folder, tmp_path
         python("assert '.zip' in mp.__file__; summed()", path=archive)
         counts.append(len(cache.entries()))
     assert counts[1] == 2 * counts[0] > 0
+
+
+def call_a_missing_function(code):
+    """The same object file, with the name of the C function that it calls misspelt."""
+    assert b"erfc\0" in code
+    return code.replace(b"erfc\0", b"erfq\0")
+
+
+def half_by_erfc():
+    source = "def half(chunk, x):\n    store(x, 0, normal_cdf(load(x, 0, 1)))"
+    x, code = np.zeros(1), compile_source.__wrapped__(source, "half", ("float64",))
+    run(code.address, [id(x)], 1, 1)
+    return x[0]
+
+
+def test_an_entry_that_cannot_be_linked_is_compiled_again(folder):
+    half_by_erfc()
+    [key] = [entry.stem for entry in cache.entries()]
+    cache.write(key, call_a_missing_function(cache.read(key)))
+    assert half_by_erfc() == 0.5
+    assert b"erfq" not in cache.read(key)
+
+
+def test_new_code_that_cannot_be_linked_is_refused(folder, monkeypatch):
+    real = compiler.compile_to_object
+    monkeypatch.setattr(compiler, "compile_to_object", lambda *a: call_a_missing_function(real(*a)))
+    with pytest.raises(RuntimeError, match="C library lacks"):
+        half_by_erfc()
+    assert not cache.entries()

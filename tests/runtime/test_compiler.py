@@ -170,17 +170,20 @@ def test_numbas_variables_neither_break_kernels_nor_reach_the_cache(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("variables", [{}, {"NUMBA_CPU_NAME": "generic"}], ids=["host", "generic"])
-def test_code_that_calls_the_c_library_loads_without_numba(variables, tmp_path):
+def test_code_that_calls_the_c_library_gives_the_same_bits_without_numba(variables, tmp_path):
     code = """
         import sys
+        results = []
         for dtype in ("float32", "float64"):
             graph, x = problem(5, dtype)
             x[0] = 1e9
             def wave(u, v, edge):
-                return mp.sin(u * v) + mp.cos(u * v) + mp.gelu(mp.tanh(u - v)) + 0.5 ** abs(u + v)
-            got = graph.recv(graph.send(wave, x), "mean")
+                return mp.sin(u * v) + mp.cos(u * v) + mp.gelu(mp.tanh(u - v)) + 0.7 ** abs(u + v)
+            results.append(got := graph.recv(graph.send(wave, x), "mean"))
             with mp.backend("numpy"):
                 np.testing.assert_allclose(got, graph.recv(graph.send(wave, x), "mean"), atol=1e-4)
-        print("numba" in sys.modules)
+        print("numba" in sys.modules, digest(*results))
     """
-    assert [python(code, MPGRAPH_CACHE=tmp_path, **variables) for _ in "12"] == ["True", "False"]
+    cold, warm = (python(code, MPGRAPH_CACHE=tmp_path, **variables).split() for _ in "12")
+    assert (cold[0], warm[0]) == ("True", "False")
+    assert cold[1] == warm[1]

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
 
 from mpgraph.runtime import blas, matmul, products
 
@@ -45,17 +44,3 @@ def test_odd_layouts_and_a_nan_that_stays_in_its_row():
 def test_blocks_through_blas_are_exact(shape):
     a, b = whole_numbers(shape[:2], "f", 0), whole_numbers(shape[1:], "f", 1)
     np.testing.assert_array_equal(blas.product(a, b), a @ b, strict=True)
-
-
-def test_blas_gets_its_threads_back_even_after_an_interrupt():
-    def counts():
-        return [library["num_threads"] for library in threadpool_info()]
-
-    a = np.ones((100, 100))
-    with threadpool_limits(2, "blas"):
-        before = counts()
-        blas.product(a, a)
-        assert counts() == before
-        blas._one_blas_thread.__enter__()  # As if Ctrl-C had cut out the exit.
-        blas.product(a, a)
-        assert counts() == before

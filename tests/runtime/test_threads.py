@@ -1,17 +1,20 @@
 import functools
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from llvmlite import ir
 
 import mpgraph as mp
-from mpgraph.runtime import kernel, matmul, threads
+from mpgraph.runtime import kernel, mailbox, matmul, threads
 from tests.runtime.child import digest, problem, summed
 
 
 @pytest.fixture(autouse=True)
-def keep_the_thread_count():
+def keep_the_thread_count(monkeypatch):
+    monkeypatch.setattr(threads._pool(), "most", 40)  # Real threads, however few the CPUs.
     before = mp.get_num_threads()
     yield
     mp.set_num_threads(before)
@@ -78,6 +81,7 @@ def refuse(thread):
 def test_the_caller_does_the_work_where_there_are_no_real_threads(start, monkeypatch):
     want = summed()
     monkeypatch.setattr(threads, "_pool", functools.cache(threads.Pool))
+    monkeypatch.setattr(threads, "usable_cpus", lambda: 3)
     monkeypatch.setattr(threading.Thread, "start", start)
     mp.set_num_threads(3)
     assert summed() == want
@@ -95,3 +99,44 @@ def test_parallel_map_passes_on_errors_and_the_callers_errstate():
         assert threads.parallel_map(overflow_mode, 2) == ["ignore"] * 2
     with pytest.raises(ZeroDivisionError):
         threads.parallel_map(lambda i: 1 / (i - 5), 8)
+
+
+def test_callers_that_sleep_until_a_slow_helper_is_done_get_all_their_results():
+    mp.set_num_threads(3)
+
+    def square(i):
+        time.sleep(0.002 if threading.current_thread().name == "mpgraph" else 0.0002)
+        return i * i
+
+    def call(_):
+        return [threads.parallel_map(square, 4) for _ in range(50)]
+
+    with ThreadPoolExecutor(3) as callers:
+        assert list(callers.map(call, range(3))) == [[[0, 1, 4, 9]] * 50] * 3
+
+
+def test_the_default_and_the_threads_at_work_keep_to_a_cpu_quota(monkeypatch):
+    monkeypatch.setattr("loky.cpu_count", lambda: 3)
+    monkeypatch.delenv("MPGRAPH_NUM_THREADS", raising=False)
+    monkeypatch.setattr(threads, "_num_threads", 0)
+    monkeypatch.setattr(threads, "_pool", functools.cache(threads.Pool))
+    assert mp.get_num_threads() == 3
+    mp.set_num_threads(32)
+    used = threads.parallel_map(lambda i: time.sleep(0.001) or threading.get_ident(), 64)
+    assert len(set(used)) <= 3
+
+
+@pytest.mark.parametrize(
+    ("triple", "instruction"),
+    [
+        ("x86_64-pc-windows", "pause"),
+        ("aarch64-unknown-linux", "isb"),
+        ("arm64-apple-darwin", "isb"),
+    ],
+)
+def test_a_spinning_thread_pauses_on_each_processor(triple, instruction):
+    module = ir.Module()
+    module.triple = triple
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), []), "spin")
+    mailbox._pause(ir.IRBuilder(function.append_basic_block()))
+    assert instruction in str(function)
