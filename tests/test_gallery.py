@@ -56,7 +56,8 @@ def softmax(scores):
 
 
 def check(layer, inputs, expected, fused=True):
-    assert_allclose(layer(*inputs), expected, atol=1e-6)  # The first call also runs the page.
+    out = layer(*inputs)  # The first call also runs the page.
+    assert_allclose(out.numpy(), expected, atol=1e-6)
     with mp.explain() as plan:
         layer(*inputs)
     if fused and current_backend() == "numba":

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpgraph.autograd.random import generator
 from mpgraph.autograd.tape import grad_enabled, grad_mode
-from mpgraph.autograd.tensor import Tensor, as_tensor, frozen, result
+from mpgraph.autograd.tensor import Tensor, as_tensor, frozen, numeric, result
 
 
 def custom_op(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Tensor]:
@@ -30,7 +30,7 @@ def custom_op(forward: Callable[..., Any], backward: Callable[..., Any]) -> Call
         inputs = [
             as_tensor(x, tracked).data if isinstance(x, Tensor | np.ndarray) else x for x in args
         ]
-        out = frozen(forward(*inputs, **options))
+        out = frozen(numeric(forward(*inputs, **options)))
 
         def checked_backward(g: np.ndarray) -> list[Any]:
             grads = backward(Tensor.borrow(np.asarray(g, order="C")).data, out, *inputs, **options)
@@ -67,7 +67,7 @@ def gradcheck(
     Returns True, or raises an AssertionError that names the element that is furthest off.
     """
     points = {
-        i: np.array(x, np.float64)
+        i: np.array(as_tensor(x).data, np.float64)
         for i, x in enumerate(inputs)
         if isinstance(x, Tensor | np.ndarray) and x.dtype.kind == "f"
     }

@@ -1,5 +1,6 @@
 """The public functions. Each takes Tensors, edge values or NumPy arrays, and returns a Tensor."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -52,14 +53,25 @@ def elu(x: Any, alpha: Any = 1.0) -> Tensor:
 
 def softmax(x: Any, axis: int = -1) -> Tensor:
     """Softmax along an axis. For the softmax over a node's edges, see `Message.reduce_softmax`."""
-    x = as_tensor(x, keep=False)
-    return ops.softmax(x, axis=x._axes(axis))
+    return _normalised(ops.softmax, x, axis)
 
 
 def log_softmax(x: Any, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
+    return _normalised(ops.log_softmax, x, axis)
+
+
+def _normalised(op: ops.Op, x: Any, axis: int) -> Tensor:
     x = as_tensor(x, keep=False)
-    return ops.log_softmax(x, axis=x._axes(axis))
+    axes = x._axes(axis)
+    if x.is_per_edge and 0 not in axes and all(x.shape[i] == 1 for i in axes):
+        warnings.warn(
+            f"{op.name} over axis {axis} of an edge value of shape {x.shape} compares each score "
+            "with itself alone, so every weight is 1. To compare the edges that arrive at a node, "
+            "use msg.reduce_softmax(score) in the reducer.",
+            stacklevel=3,
+        )
+    return op(x, axis=axes)
 
 
 def maximum(a: Any, b: Any) -> Tensor:
@@ -113,6 +125,6 @@ def dropout(x: Any, p: float = 0.5, training: bool = True) -> Tensor:
     if not training or p == 0:
         return as_tensor(x)
     x = as_tensor(x, keep=False)
-    x = x if x.dtype.kind == "f" else x.astype("float32")
+    x = x if x.dtype.kind in "fc" else x.astype("float32")
     threshold = min(int(p * 2**32), 2**32 - 1)
     return ops.dropout(x, next_seed() >> 32, threshold, 1 / (1 - p) if p < 1 else 0.0)

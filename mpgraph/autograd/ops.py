@@ -82,7 +82,8 @@ def unbroadcast(g: Any, shape: Axes) -> Any:
 def operand_dtypes(op: Op, kinds: Any) -> tuple[np.dtype, ...]:
     """What the operands are cast to. `kinds` holds a dtype per array and a type per scalar.
 
-    Scalars and integers take the float operand's dtype; the rest is NumPy's promotion.
+    Scalars and integers take the float operand's dtype; the rest is NumPy's promotion, in which
+    a NumPy scalar has a width of its own and a Python number has none.
     """
     if op is dropout:
         return kinds[0], *[np.dtype(np.uint32)] * 2, kinds[0]
@@ -90,7 +91,9 @@ def operand_dtypes(op: Op, kinds: Any) -> tuple[np.dtype, ...]:
         return np.dtype(bool), *operand_dtypes(add, kinds[1:])
     if op is relu:
         return operand_dtypes(maximum, (*kinds, int))[:1]
-    floats = [kind for kind in kinds if isinstance(kind, np.dtype) and kind.kind in "fc"]
+    floats: list[Any] = [k for k in kinds if isinstance(k, np.dtype) and k.kind in "fc"]
+    if floats and any(np.dtype(kind).kind == "c" for kind in kinds):
+        floats.append(0j)
     common = np.result_type(*(floats or [k if isinstance(k, np.dtype) else k() for k in kinds]))
     return (np.dtype(float) if op.floats and common.kind in "biu" else common,) * len(kinds)
 

@@ -6,6 +6,7 @@ Tensors, edge values and the engine's expressions all get their array manners fr
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from mpgraph.autograd import ops
+from mpgraph.autograd.arrays import as_array
 
 Axis = int | Sequence[int] | None
 _LISTS = list | tuple | np.ndarray
@@ -23,6 +25,16 @@ _REDUCTIONS = {np.sum, np.mean, np.var, np.std, np.max, np.amax, np.min, np.amin
 
 def _operators(op: ops.Op) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
     return (lambda self, other: op(self, other)), (lambda self, other: op(other, self))
+
+
+def _comparison(op: ops.Op) -> Callable[[Any, Any], Any]:
+    return lambda a, b: compare(op, a, b)
+
+
+def _is_matrix(x: Any) -> bool:
+    """Whether `x` is of a class for which `*` is the matrix product, such as `csr_matrix`."""
+    sparse = sys.modules.get("scipy.sparse")  # Importing it would slow every program's start.
+    return isinstance(x, (np.matrix, getattr(sparse, "spmatrix", ())))
 
 
 def _sizes(sizes: tuple[Any, ...]) -> tuple[int, ...]:
@@ -50,21 +62,26 @@ class ArrayLike(ops.Operand):
 
     __add__, __radd__ = _operators(ops.add)
     __sub__, __rsub__ = _operators(ops.subtract)
-    __mul__, __rmul__ = _operators(ops.multiply)
     __truediv__, __rtruediv__ = _operators(ops.divide)
     __and__, __rand__ = _operators(ops.bitwise_and)
     __or__, __ror__ = _operators(ops.bitwise_or)
     __xor__, __rxor__ = _operators(ops.bitwise_xor)
-    __lt__, __le__ = _operators(ops.less)[0], _operators(ops.less_equal)[0]
-    __gt__, __ge__ = _operators(ops.greater)[0], _operators(ops.greater_equal)[0]
+    __lt__, __le__ = _comparison(ops.less), _comparison(ops.less_equal)
+    __gt__, __ge__ = _comparison(ops.greater), _comparison(ops.greater_equal)
     __rpow__ = _operators(ops.power)[1]
     __hash__ = object.__hash__
 
     def __eq__(self, other: Any) -> Any:
-        return NotImplemented if other is None else ops.equal(self, other)
+        return NotImplemented if other is None else compare(ops.equal, self, other)
 
     def __ne__(self, other: Any) -> Any:
-        return NotImplemented if other is None else ops.not_equal(self, other)
+        return NotImplemented if other is None else compare(ops.not_equal, self, other)
+
+    def __mul__(self, other: Any) -> Self:
+        return (matmul if _is_matrix(other) and self.shape else ops.multiply)(self, other)
+
+    def __rmul__(self, other: Any) -> Self:
+        return (matmul if _is_matrix(other) and self.shape else ops.multiply)(other, self)
 
     def __neg__(self) -> Self:
         return ops.negative(self)
@@ -160,7 +177,8 @@ class ArrayLike(ops.Operand):
         return summand._fold(ops.total, axis, keepdims)
 
     def mean(self, axis: Axis = None, keepdims: bool = False) -> Self:
-        return self.sum(axis, keepdims) / math.prod(self.shape[i] for i in self._axes(axis))
+        count = math.prod(self.shape[i] for i in self._axes(axis))
+        return _narrowed(_widened(self).sum(axis, keepdims) / count, self)
 
     def max(self, axis: Axis = None, keepdims: bool = False) -> Self:
         """At a tie, the first value gets the gradient."""
@@ -201,7 +219,7 @@ def _index_part(part: Any) -> Any:
         return part
     if isinstance(part, (int, np.integer)) and not isinstance(part, bool):
         return int(part)
-    array = np.array(part)  # A copy, since the tape keeps it.
+    array = as_array(part).copy()  # A copy, since the tape keeps it.
     return array if array.size or array.dtype == bool else array.astype(np.intp)
 
 
@@ -210,7 +228,45 @@ def _shaped(x: Any) -> Any:
         return x
     if isinstance(x, list | tuple) and any(isinstance(part, ArrayLike) for part in x):
         return stack(x)
-    return np.asarray(x)
+    return as_array(x)
+
+
+def _widened(x: Any) -> Any:
+    """`x` in a dtype that can hold its sums: float64 for integers, and float32 for float16."""
+    return x.astype(float if x.dtype.kind in "biu" else np.promote_types(x.dtype, np.float32))
+
+
+def _narrowed(result: Any, x: Any) -> Any:
+    """What was computed from `_widened(x)`, back in float16 if `x` is."""
+    return result.astype(x.dtype) if x.dtype == np.float16 else result
+
+
+def squared_magnitude(x: Any) -> Any:
+    x = abs(x) if x.dtype.kind == "c" else x
+    return x * x
+
+
+def compare(op: ops.Op, a: Any, b: Any) -> Any:
+    """Integers compare exactly, even where no integer dtype holds both."""
+    a, b = (x if isinstance(x, int | float | complex) else _shaped(x) for x in (a, b))
+    if isinstance(b, int) and _is_integer(a) and not _holds(a.dtype, b):
+        return op(a.astype(float), math.inf if b > 0 else -math.inf)
+    if isinstance(a, int) and _is_integer(b) and not _holds(b.dtype, a):
+        return op(math.inf if a > 0 else -math.inf, b.astype(float))
+    if _is_integer(a) and _is_integer(b) and np.promote_types(a.dtype, b.dtype).kind == "f":
+        # One is uint64 and one signed. Floats round, so they decide only between unlike signs.
+        unsigned = op(a.astype(np.uint64), b.astype(np.uint64))
+        return ops.where((a < 0) | (b < 0), op(a, b), unsigned)
+    return op(a, b)
+
+
+def _is_integer(x: Any) -> bool:
+    return hasattr(x, "dtype") and getattr(x.dtype, "kind", "f") in "iu"
+
+
+def _holds(dtype: np.dtype, number: int) -> bool:
+    limits = np.iinfo(dtype)
+    return limits.min <= number <= limits.max
 
 
 def power(x: Any, exponent: Any) -> Any:
@@ -248,6 +304,9 @@ def stack(arrays: Sequence[Any], axis: int = 0) -> Any:
 
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
+    if _is_integer(x):  # A bound beyond the dtype's range clips nothing.
+        min = None if isinstance(min, int) and min < np.iinfo(x.dtype).min else min
+        max = None if isinstance(max, int) and max > np.iinfo(x.dtype).max else max
     x = x if min is None else ops.maximum(x, min)
     return x if max is None else ops.minimum(x, max)
 
@@ -284,15 +343,20 @@ def _tile(x: ArrayLike, reps: Any) -> Any:
 
 
 def _variance(x: ArrayLike, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
-    count = math.prod(x.shape[i] for i in x._axes(axis))
-    return ((x - x.mean(axis, keepdims=True)) ** 2).sum(axis, keepdims) / (count - ddof)
+    wide, count = _widened(x), math.prod(x.shape[i] for i in x._axes(axis))
+    squares = squared_magnitude(wide - wide.mean(axis, keepdims=True))
+    return _narrowed(squares.sum(axis, keepdims) / max(count - ddof, 0), x)
+
+
+def _deviation(x: ArrayLike, *args: Any, **options: Any) -> Any:
+    return _narrowed(ops.flat_sqrt(_variance(_widened(x), *args, **options)), x)
 
 
 def _norm(x: ArrayLike, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
     if ord is None or (ord == 2 and len(x._axes(axis)) == 1):
-        return ops.flat_sqrt((x * x).sum(axis, keepdims))
+        return _narrowed(ops.flat_sqrt(squared_magnitude(_widened(x)).sum(axis, keepdims)), x)
     if ord == 1 and len(x._axes(axis)) == 1:
-        return abs(x).sum(axis, keepdims)
+        return _narrowed(abs(_widened(x)).sum(axis, keepdims), x)
     return x._unknown_to_the_table(np.linalg.norm, "linalg.norm", (x, ord, axis, keepdims), {})
 
 
@@ -305,7 +369,7 @@ def _dot(a: Any, b: Any) -> Any:
 
 
 NUMPY_SPELLINGS: dict[Any, Any] = {
-    op.forward: op
+    op.forward: _comparison(op) if op.test else op
     for op in vars(ops).values()
     if isinstance(op, ops.Op) and op.template and isinstance(op.forward, np.ufunc)
 }
@@ -314,9 +378,9 @@ _COMPOSED: dict[Any, Any] = {
         power(x, exponent) if isinstance(x, ArrayLike) else ops.power(x, exponent)
     ),
     np.square: lambda x: x * x,
-    np.reciprocal: lambda x: 1 / x,
+    np.reciprocal: lambda x: (1 / x).astype(x.dtype),
     np.positive: ArrayLike.__pos__,
-    np.fabs: ops.absolute,
+    np.fabs: lambda x: _narrowed(abs(_widened(x)), x),
     np.log2: lambda x: ops.log(x) / math.log(2),
     np.log10: lambda x: ops.log(x) / math.log(10),
     np.isnan: lambda x: x != x,
@@ -345,7 +409,7 @@ _COMPOSED: dict[Any, Any] = {
     np.sum: ArrayLike.sum,
     np.mean: ArrayLike.mean,
     np.var: _variance,
-    np.std: lambda *args, **options: ops.flat_sqrt(_variance(*args, **options)),
+    np.std: _deviation,
     np.linalg.norm: _norm,
     **dict.fromkeys([np.max, np.amax], ArrayLike.max),
     **dict.fromkeys([np.min, np.amin], ArrayLike.min),

@@ -5,11 +5,14 @@ import math
 import mmap
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mpgraph.autograd import ops
+from mpgraph.autograd.arrays import as_array
 from mpgraph.autograd.spelling import ArrayLike, stack
 from mpgraph.autograd.tape import Node, backpropagate, bases, grad_enabled
 from mpgraph.runtime import bulk
@@ -26,14 +29,8 @@ class Hooks:
 
 ACCELERATED_SIZE = 1 << 14
 MOVE = ops.Kind.MOVE
-_NUMBERS, _NUMPY_VALUES = int | float, np.generic | np.ndarray
-_CONVERTS_UNASKED = (
-    "scipy.",
-    "numpy._core.fromnumeric",
-    "numpy._core._methods",
-    "numpy.lib._function_base_impl",
-    "numpy.linalg.",
-)
+_NUMBERS = int | float | complex | np.integer | np.inexact | np.bool_
+_NUMPY_VALUES = np.generic | np.ndarray
 _SAVERS = (np.save, np.savetxt, np.savez, np.savez_compressed)
 
 
@@ -47,6 +44,7 @@ class Tensor(ArrayLike):
     """
 
     __slots__ = ("__weakref__", "_array", "dtype", "grad", "node", "requires_grad", "shape")
+    is_per_edge = False
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
         self._hold(frozen(data), None)
@@ -96,6 +94,14 @@ class Tensor(ArrayLike):
     def tolist(self) -> Any:
         return self.data.tolist()
 
+    def astype(self, dtype: DTypeLike) -> Self:
+        if self.requires_grad and np.dtype(dtype).kind == "c" and grad_enabled():
+            raise TypeError(
+                "Complex numbers have no gradient in mpgraph, and this Tensor needs one. Compute "
+                "the real and imaginary parts apart, or call .numpy() to drop it on purpose."
+            )
+        return super().astype(dtype)
+
     def argmax(self, axis: int | None = None) -> "Tensor":
         return result(self.data.argmax(axis))
 
@@ -128,7 +134,7 @@ class Tensor(ArrayLike):
                 f"backward() needs a single number, not shape {self.shape}; "
                 "call .sum() first, or pass a gradient of that shape."
             )
-        seed = np.ones(self.shape, self.dtype) if grad is None else np.asarray(grad, self.dtype)
+        seed = np.ones(self.shape, self.dtype) if grad is None else as_array(grad, self.dtype)
         if seed.shape != self.shape:
             raise ValueError(f"The gradient has shape {seed.shape}, but the Tensor {self.shape}.")
         backpropagate(self.tape_entry(), Tensor.borrow(seed).data)
@@ -164,26 +170,23 @@ class Tensor(ArrayLike):
         return answer
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        # SciPy converts a Tensor without asking, and NumPy does so to one inside a list.
-        caller = sys._getframe(1)
-        module = caller.f_globals.get("__name__", "")
-        if module.startswith(_CONVERTS_UNASKED):
-            is_operand = caller.f_back and caller.f_back.f_code.co_name == "__matmul__"
-            if is_operand and module.startswith("scipy.sparse."):
-                return np.array(None)  # On seeing an opaque object, it calls our `__rmatmul__`.
-            if self.requires_grad and grad_enabled():
-                raise TypeError(
-                    "NumPy or SciPy would drop this Tensor's gradient. Join a list of Tensors with "
-                    "mp.stack first. With a sparse matrix, write `matrix @ tensor` for a product, "
-                    "or put the Tensor first. To drop the gradient on purpose, call .numpy()."
-                )
+        if _is_sparse_product(sys._getframe(1)):
+            return np.array(None)
+        if self.requires_grad and grad_enabled():
+            raise TypeError(
+                "This Tensor needs a gradient, which a NumPy array would drop. To drop it on "
+                "purpose, call .numpy(). To keep it, use operators and mpgraph's functions: "
+                "`A @ x` for `A.dot(x)`, and mp.stack for a list of Tensors."
+            )
         return np.array(self.data, dtype, copy=copy)
 
     def __floordiv__(self, other: Any) -> "Tensor":
-        return as_tensor(np.floor_divide(self, other), keep=False)
+        a, b = promoted(ops.add, (self, other))
+        return as_tensor(np.floor_divide(a, b), keep=False)
 
     def __mod__(self, other: Any) -> "Tensor":
-        return as_tensor(np.mod(self, other), keep=False)
+        a, b = promoted(ops.add, (self, other))
+        return as_tensor(np.mod(a, b), keep=False)
 
     def __iadd__(self, other: Any) -> "Tensor":
         self._refuse_step_in_place(other)
@@ -235,6 +238,17 @@ class Tensor(ArrayLike):
         return f"{name}{values}, {self.dtype}{', requires_grad=True' * self.requires_grad})"
 
 
+def _is_sparse_product(caller: FrameType) -> bool:
+    """Whether SciPy is converting the `t` of `matrix @ t`.
+
+    SciPy ignores `__array_ufunc__` and `__array_priority__`. It leaves the product to our
+    `__rmatmul__` only if `np.asanyarray(t)` gives an opaque object, and nothing but the caller
+    tells that conversion from a user's.
+    """
+    module = caller.f_globals.get("__name__", "")
+    return module.startswith("scipy.sparse.") and caller.f_code.co_name == "_matmul_dispatch"
+
+
 def _unwrap(x: Any, found: list[Tensor]) -> Any:
     if isinstance(x, Tensor):
         found.append(x)
@@ -278,7 +292,7 @@ def numeric(data: Any) -> np.ndarray:
     elif isinstance(data, Mapping):
         raise TypeError(f"Expected numbers, got a mapping of {list(data)}; pick one, as in x[key].")
     else:
-        array = np.asarray(data)
+        array = as_array(data)
     if array.dtype.kind not in "biufc":
         raise TypeError(f"Expected numbers, got {type(data).__name__} of dtype {array.dtype}.")
     return array
@@ -324,9 +338,9 @@ def result(array: Any, parents: Sequence[Any] = (), backward: Any = None) -> Ten
 
 
 def as_scalar(x: Any) -> Any:
-    """A Python number for anything that counts as a scalar, else None."""
-    if isinstance(x, _NUMPY_VALUES) and not x.ndim:
-        x = x.item()
+    """A Python or NumPy number for anything that counts as a scalar, else None."""
+    if isinstance(x, np.ndarray) and not x.ndim:
+        x = as_array(x)[()]
     return x if isinstance(x, _NUMBERS) else None
 
 
@@ -358,7 +372,7 @@ def promoted(op: ops.Op, args: Sequence[Any], keep: bool = True) -> list[Tensor]
     for i, dtype in enumerate(ops.operand_dtypes(op, tuple(kinds))):
         x = values[i]
         if not isinstance(x, Tensor):
-            values[i] = _scalar(x, dtype, x == 0 and math.copysign(1, x) < 0)
+            values[i] = _scalar(x, dtype, x == 0 and math.copysign(1, x.real) < 0)
         elif x.dtype is not dtype:
             values[i] = x.astype(dtype)
     return values

@@ -149,6 +149,8 @@ def build(op: Op, args: Sequence[Expr], attrs: dict[str, Any]) -> Expr:
     if op.kind is Kind.ELEMENTWISE:
         shape = broadcast_shapes(*[arg.shape for arg in args])
         dtype = np.dtype(bool) if op.test else attrs.get("dtype", dtype)
+        if op is ops.absolute and dtype.kind == "c":
+            dtype = np.finfo(dtype).dtype
     elif op.kind is Kind.FOLD:
         shape = tuple(1 if i in attrs["axis"] else n for i, n in enumerate(shape))
     elif op is ops.concat:

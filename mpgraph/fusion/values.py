@@ -38,6 +38,7 @@ class EdgeValue(Tensor):
 
     __slots__ = ("_built", "domain", "expr")
     rank = 2
+    is_per_edge = True
 
     def __init__(self, expr: Expr, domain: Domain) -> None:
         self.expr, self.domain = expr, domain
@@ -109,7 +110,7 @@ class EdgeValue(Tensor):
         return self._bounded(Expr(EDGE_SOFTMAX, [score], {"end": end}, score.shape, score.dtype))
 
     def as_float(self) -> "EdgeValue":
-        return self if self.dtype.kind == "f" else self.astype(np.float64)
+        return self if self.dtype.kind in "fc" else self.astype(np.float64)
 
     def apply(self, op: Op, args: Sequence[Any], attrs: dict[str, Any]) -> Tensor:
         operands = promoted(op, args)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import Tensor, as_tensor
+from mpgraph.autograd import Tensor, as_tensor, no_grad
+from mpgraph.autograd.arrays import as_array
 from mpgraph.autograd.tensor import holds_tensors, is_sparse
 from mpgraph.fusion.values import EdgeValue, holds
 from mpgraph.runtime import bulk
@@ -14,10 +15,11 @@ Features = dict[Any, Any]
 
 
 def as_dense(value: Any) -> np.ndarray:
-    """The numbers of any feature as a NumPy array."""
+    """The numbers of any feature as a NumPy array, without a gradient: to show or to save."""
     if is_sparse(value):
         return value.toarray()
-    return np.asarray(value)
+    with no_grad():
+        return as_array(value)
 
 
 def as_features(features: Mapping[Any, Any] | None, name: str) -> Features:
@@ -39,7 +41,7 @@ def as_feature(value: Any, name: str) -> Any:
         return as_tensor(value)
     if not (is_sparse(value) or isinstance(value, Tensor)):
         try:
-            value = np.asarray(value)
+            value = as_array(value)
         except ValueError as error:
             raise ValueError(f"The rows of {name} must be equally long.") from error
     if not value.shape:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpgraph.autograd import Tensor, as_tensor, no_grad, ops
+from mpgraph.autograd.spelling import squared_magnitude
 from mpgraph.csr import Topology
 from mpgraph.fusion import EdgeValue, walk_of
 from mpgraph.fusion.expr import PLACE_OF
@@ -128,7 +129,7 @@ class Receiver:
             with no_grad():
                 centre = self.edge_expand(self.reduce_mean(centred))
             centred = centred - centre
-        return self.reduce_mean(centred * centred)
+        return self.reduce_mean(squared_magnitude(centred))
 
     def reduce_std(self, msg: Any) -> Tensor:
         """The square root of `reduce_var`. Where it is 0, so is its gradient."""

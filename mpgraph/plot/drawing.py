@@ -9,6 +9,7 @@ from matplotlib.patches import Circle, FancyArrowPatch
 from matplotlib.path import Path
 
 from mpgraph.graph import Graph
+from mpgraph.graph.features import as_dense
 from mpgraph.plot import layout
 from mpgraph.plot.canvas import INK, Picture, ink_on, literal
 
@@ -34,7 +35,7 @@ class Drawing:
         if positions is None:
             self.points = layout.place(edges, len(nodes))
         else:
-            positions = np.asarray(positions, float)
+            positions = as_dense(positions).astype(float)
             if positions.shape != (g.num_nodes, 2) or not np.isfinite(positions).all():
                 raise ValueError(
                     f"positions has shape {positions.shape}; expected a finite x and y for each "

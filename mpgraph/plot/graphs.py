@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 
 from mpgraph.csr.ids import as_count, as_id_list
 from mpgraph.graph import Graph
+from mpgraph.graph.features import as_dense
 from mpgraph.graph.graph import require_graph
 from mpgraph.plot.canvas import FAINT, INK, PLAIN, Figure
 from mpgraph.plot.drawing import Drawing
@@ -142,7 +143,7 @@ def part_of(g: Graph, into: Any, positions: Any) -> Drawing:
 
 
 def per_node(values: Any, g: Graph, name: str) -> np.ndarray:
-    array = np.asarray(values, float)
+    array = as_dense(values).astype(float)
     if array.shape[:1] != (g.num_nodes,) or array.size != g.num_nodes:
         raise ValueError(
             f"{name} has shape {array.shape}; expected one number for each of {g.num_nodes} nodes. "
@@ -152,7 +153,7 @@ def per_node(values: Any, g: Graph, name: str) -> np.ndarray:
 
 
 def per_head(weights: Any, num_edges: int) -> np.ndarray:
-    array = np.asarray(weights, float)
+    array = as_dense(weights).astype(float)
     heads = int(np.prod(array.shape[1:]))
     if array.shape[:1] != (num_edges,) or not 0 < heads <= MOST_PANELS:
         raise ValueError(

@@ -29,7 +29,7 @@ def training_curves(history: Mapping[str, Sequence[float]]) -> Figure:
     panels = dict(zip(("loss", "accuracy"), figure.subplots(1, 2)))
     for measure, axes in panels.items():
         for part, name, colour in ("train", "training", "C0"), ("val", "validation", "C1"):
-            values = np.asarray(history.get(f"{part}_{measure}", []), float)
+            values = as_dense(history.get(f"{part}_{measure}", [])).astype(float)
             if np.isfinite(values).any():
                 marker = "o" if len(values) == 1 else ""
                 axes.plot(1 + np.arange(len(values)), values, marker, color=colour, label=name)
@@ -51,7 +51,7 @@ def embeddings(x: Any, labels: Any, class_names: Sequence[str] | None = None) ->
         labels: `[N]` class numbers. Rows with a negative one are grey.
         class_names: The legend's name for each class.
     """
-    points, labels = as_dense(x).astype(float), np.asarray(labels).reshape(-1)
+    points, labels = as_dense(x).astype(float), as_dense(labels).reshape(-1)
     if points.ndim != 2 or points.shape[1] < 2 or not 1 < len(points) == len(labels):
         raise ValueError(
             f"x has shape {points.shape} and there are {len(labels)} labels; expected [N, F] "

@@ -14,6 +14,7 @@ from mpgraph.autograd.tensor import is_sparse
 from mpgraph.fusion import EdgeValue
 from mpgraph.fusion.values import reducer_name
 from mpgraph.graph.core import GraphCore
+from mpgraph.graph.features import as_dense
 from mpgraph.graph.message import Receiver, as_edge_value
 
 
@@ -132,7 +133,7 @@ class Round:
         kept = self.features[argument] = []
 
         def keep(name: str, feature: Any) -> Any:
-            data = feature.tocsr() if is_sparse(feature) else np.asarray(feature)
+            data = feature.tocsr() if is_sparse(feature) else as_dense(feature)
             # `send` objects to the rest, but only if the function reads them.
             if data.dtype.kind not in "biufc" or data.shape[:1] != (
                 topology.num_edges if per_edge else counts,

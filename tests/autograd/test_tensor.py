@@ -19,7 +19,7 @@ def leaf(*values):
 
 def test_a_tensor_cannot_be_written():
     x = leaf(1, 2)
-    for array in (x.data, x.numpy(), np.asarray(x), (x * 2).data):
+    for array in (x.data, x.numpy(), np.asarray(x.detach()), (x * 2).data):
         with pytest.raises(ValueError, match="read-only"):
             array[0] = 5
     with pytest.raises(TypeError, match="never written"):
@@ -140,7 +140,7 @@ def test_a_sparse_matrix_times_a_tensor_has_a_gradient():
     weight = leaf([1, 2], [3, 4])
     out = scipy.sparse.csr_array(dense) @ weight
     out.sum().backward()
-    assert_array_equal(out, dense @ weight.numpy())
+    assert_array_equal(out.numpy(), dense @ weight.numpy())
     assert_array_equal(weight.grad, [[3, 3], [2, 2]])
 
 

@@ -41,7 +41,7 @@ def test_a_graph_without_edges_gives_fill_and_zero_gradients(name, num_nodes):
     g, x = mp.Graph([], num_nodes), mp.Tensor(np.ones(num_nodes, np.float32), True)
     out = g.recv(g.send(lambda s, d, e: s, x), name if name in NAMES else reducer(name), fill=5)
     out.sum().backward()
-    assert_array_equal(out, np.full(num_nodes, 5, np.float32))
+    assert_array_equal(out.numpy(), np.full(num_nodes, 5, np.float32))
     assert_array_equal(x.grad, np.zeros(num_nodes, np.float32), strict=True)
 
 
@@ -117,8 +117,8 @@ def test_softmax_of_extreme_scores(scores, weights):
     g, score = star(len(scores)), mp.Tensor(np.float32(scores), True)
     h = mp.Tensor(np.arange(len(scores), dtype=np.float32) + 1, True)
     alone, fused = g.recv(score, "softmax"), g.recv({"score": score, "h": h}, attend)
-    assert_array_equal(alone, weights)
-    assert_array_equal(fused, [h.data @ weights, 0])
+    assert_array_equal(alone.numpy(), weights)
+    assert_array_equal(fused.numpy(), [h.data @ weights, 0])
     alone.backward(h.data)
     fused.sum().backward()
     assert np.isfinite(score.grad).all()

@@ -59,7 +59,7 @@ def test_later_writes_to_arrays_change_no_value_and_no_gradient(backend):
     before = G.recv(value, "sum")
     for array in (nodes, edges, shared, per_edge):
         array[...] = np.nan
-    assert_allclose(value, expected)
+    assert_allclose(value.numpy(), expected)
     (before + G.recv(value, "sum")).sum().backward()
     assert_allclose(scale.grad, 2 * expected.sum(0))
 
@@ -95,7 +95,7 @@ def test_an_optimiser_step_does_not_change_it():
     weight.grad = np.ones((4, 4))
     mp.optim.SGD([weight], lr=1).step()
     expected = [X[SRC] * X[0], X[SRC] @ X[:4], X[SRC] * X[DST] @ X[:4]]
-    assert_allclose(values, expected)
+    assert_allclose([value.numpy() for value in values], expected)
 
 
 @pytest.mark.parametrize("change", [mp.exp, lambda v: (v * source(X).detach() + X[DST]) @ X[:4]])
@@ -257,7 +257,7 @@ def test_one_draw_serves_every_use_and_pass(backend):
     out.sum().backward()
     mask = dropped.numpy()
     assert set(mask.flat) == {0, 4} and (mask[3] != mask[5]).any()  # Two edges from 1 to 2.
-    assert_array_equal(out, np.eye(5)[DST].T @ mask)
+    assert_array_equal(out.numpy(), np.eye(5)[DST].T @ mask)
     assert_array_equal(x.grad, np.eye(5)[SRC].T @ mask)
     assert not (dropped - dropped).numpy().any()
     assert (mp.dropout(source(x), 0.75).numpy() != mask).any()

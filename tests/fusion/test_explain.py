@@ -111,7 +111,7 @@ def test_a_features_name_never_becomes_code(backend):
     g, key = random_graph(), "h): pass\nraise SystemExit  # é"
     with mp.explain() as plan:
         out = g.recv(g.send(lambda src, dst, edge: src, {key: normal(N)}), "sum")
-    assert_array_equal(out, g.send_recv(normal(N)))
+    assert_array_equal(out.numpy(), g.send_recv(normal(N)).numpy())
     assert not any("raise SystemExit" in source for source in sources(plan))
 
 
@@ -166,7 +166,7 @@ def test_only_a_rising_function_may_move_past_a_max(message, name):
     g, x = random_graph(), normal(N, 4)
     src, dst = g.edges.T
     moved = g.recv(g.send(lambda s, d, e: message(s, d), x), name)
-    assert_allclose(moved, g.recv(message(x[src], x[dst]), name), rtol=1e-6)
+    assert_allclose(moved.numpy(), g.recv(message(x[src], x[dst]), name).numpy(), rtol=1e-6)
 
 
 def test_a_long_expression_at_one_end_stays_on_the_nodes():
@@ -183,7 +183,7 @@ def test_a_difference_of_far_apart_clusters_survives_the_move_to_the_nodes(backe
     x, (src, dst) = np.float32(1e6 + normal(N, 4).data), g.edges.T
     message = g.send(lambda s, d, e: mp.concat([s - d, d * 0], 1) @ TALL, x)
     assert message.dtype == np.float32
-    assert_allclose(message, (x[src] - x[dst]) @ TALL.data[:4], atol=1e-5)
+    assert_allclose(message.numpy(), (x[src] - x[dst]) @ TALL.data[:4], atol=1e-5)
 
 
 @pytest.mark.parametrize("num_edges", [30, 40_000])
@@ -192,7 +192,7 @@ def test_a_sum_that_nearly_cancels_survives_the_move_to_the_nodes(backend, num_e
     edges, x = rng.integers(0, 50, (num_edges, 2)), np.float32(1e6 + rng.standard_normal((50, 4)))
     weight = normal(4, 3)
     message = mp.Graph(edges, 50).send(lambda s, d, e: (s + d) @ weight, src_feat=x, dst_feat=-x)
-    assert_allclose(message, (x[edges[:, 0]] - x[edges[:, 1]]) @ weight.data, atol=1e-5)
+    assert_allclose(message.numpy(), (x[edges[:, 0]] - x[edges[:, 1]]) @ weight.data, atol=1e-5)
 
 
 @pytest.mark.parametrize("close_pairs", [0, 1])

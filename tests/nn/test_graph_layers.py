@@ -84,7 +84,9 @@ def test_the_wrong_number_of_rows_is_refused(name, rows):
 @pytest.mark.parametrize("name", LAYERS)
 def test_sparse_features_give_what_dense_ones_do(name):
     layer, dense = LAYERS[name](4).eval(), X.clip(0)
-    assert_allclose(layer(GRAPH, scipy.sparse.csr_array(dense)), layer(GRAPH, dense), atol=1e-9)
+    assert_allclose(
+        layer(GRAPH, scipy.sparse.csr_array(dense)).numpy(), layer(GRAPH, dense).numpy(), atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("name", PROJECTING)
@@ -120,14 +122,14 @@ def test_gcn_is_its_matrix_formula(norm, weighted):
     layer = nn.GCNConv(4, 3, norm=norm, bias=False)
     assert list(layer.state_dict()) == ["linear.weight"]
     expected = matrix @ X @ layer.linear.weight.data
-    assert_allclose(layer(GRAPH, X, edge_weight=weight), expected, atol=1e-12)
+    assert_allclose(layer(GRAPH, X, edge_weight=weight).numpy(), expected, atol=1e-12)
     assert mp.gradcheck(layer, GRAPH, X, None, weight)
 
 
 def test_signed_edge_weights_need_the_plain_sum():
     weight = -np.ones((7, 1))
     plain = nn.GCNConv(4, 3, norm=False)
-    assert_allclose(plain(GRAPH, X, edge_weight=weight), -plain(GRAPH, X))
+    assert_allclose(plain(GRAPH, X, edge_weight=weight).numpy(), (-plain(GRAPH, X)).numpy())
     for norm in (True, "mean"):
         with pytest.raises(ValueError, match="node 0 add up to -1"):
             nn.GCNConv(4, 3, norm=norm)(GRAPH, X, edge_weight=weight)
@@ -138,14 +140,14 @@ def test_gat_returns_the_attention_that_it_used():
     out, attention = layer(GRAPH, X, return_attention=True)
     h, expected = layer.linear(X).numpy().reshape(5, 2, 3), np.zeros((5, 2, 3))
     np.add.at(expected, EDGES[:, 1], attention.numpy()[:, :, None] * h[EDGES[:, 0]])
-    assert_allclose(out, expected.reshape(5, 6))
+    assert_allclose(out.numpy(), expected.reshape(5, 6))
 
 
 def test_value_drop_leaves_the_attention_alone():
     layer = nn.GATConv(4, 3, feat_drop=0, attn_drop=0, value_drop=1)
     out, attention = layer(GRAPH, X, return_attention=True)
     assert not out.numpy().any()
-    assert_array_equal(attention, layer.eval()(GRAPH, X, return_attention=True)[1])
+    assert_array_equal(attention.numpy(), layer.eval()(GRAPH, X, return_attention=True)[1].numpy())
 
 
 @pytest.mark.parametrize("kind", [nn.SGCConv, nn.SSGCConv])
@@ -154,7 +156,9 @@ def test_the_cache_never_changes_the_answer(kind):
     fresh.load_state_dict(cached.state_dict())
     for graph in (GRAPH, GRAPH, mp.Graph(EDGES[:3], 5), mp.Graph(EDGES, 4)):
         x[0] += 1
-        assert_allclose(cached(graph, x[: graph.num_nodes]), fresh(graph, x[: graph.num_nodes]))
+        assert_allclose(
+            cached(graph, x[: graph.num_nodes]).numpy(), fresh(graph, x[: graph.num_nodes]).numpy()
+        )
 
 
 def test_the_cache_spares_the_propagation():
@@ -171,7 +175,7 @@ def test_sage_on_a_bigraph():
     layer = nn.GraphSageConv(4, 3, "mean", normalize=False)
     out = layer(mp.BiGraph([(0, 1), (4, 1), (2, 0)], 5, 3), (X, -X[:3]))
     near = np.array([X[2], (X[0] + X[4]) / 2, np.zeros(4)])
-    assert_allclose(out, layer.self_linear(-X[:3]) + layer.neigh_linear(near))
+    assert_allclose(out.numpy(), (layer.self_linear(-X[:3]) + layer.neigh_linear(near)).numpy())
 
 
 def test_rgcn_with_a_width_of_one():
@@ -191,7 +195,7 @@ def test_rgcn_with_a_width_of_one():
     ],
 )
 def test_gprs_first_hop_weights(options, expected):
-    assert_allclose(nn.GPRConv(2, 2, 2, k_hop=2, **options).temp, expected, rtol=1e-6)
+    assert_allclose(nn.GPRConv(2, 2, 2, k_hop=2, **options).temp.numpy(), expected, rtol=1e-6)
 
 
 def test_set2set_feeds_its_readout_back():
@@ -203,7 +207,7 @@ def test_set2set_feeds_its_readout_back():
         query, state = lstm(torch.tensor(expected[None]), state)
         query = query.detach().numpy()[0]
         expected = np.hstack([query, scipy.special.softmax(X @ query) @ X])
-    assert_allclose(layer(GRAPH, X), [expected], atol=1e-6)
+    assert_allclose(layer(GRAPH, X).numpy(), [expected], atol=1e-6)
 
 
 def test_pools_keep_a_row_for_each_empty_graph():
@@ -220,7 +224,7 @@ def test_sagpool_with_its_own_gnn_keeps_features_and_an_edgeless_last_node(ratio
     pool.load_state_dict({"gnn.linear.weight": [[1]], "gnn.bias": [1]})
     x = np.array([-1, 1, 0, 0, 0] * 2, float)[:, None]
     out, owners, pooled = pool(batch, x)
-    assert_allclose(out[:, 0], [np.tanh(2), 0] * 2)
+    assert_allclose(out[:, 0].numpy(), [np.tanh(2), 0] * 2)
     assert owners.tolist() == pooled.graph_node_id.tolist() == [0, 0, 1, 1]
     assert pooled.node_feat["id"].tolist() == [1, 2, 1, 2]
     assert pooled.edges.tolist() == [[0, 0], [0, 1], [2, 2], [2, 3]]
@@ -274,8 +278,8 @@ def test_work_fused_over_many_nodes_gives_the_reference(make):
 def test_global_attention_takes_any_gate():
     conv = nn.GCNConv(4, 1)
     for gate in (lambda x: conv(GRAPH, x), lambda x: x.sum(axis=1), lambda x: x - x.mean(axis=0)):
-        weights = scipy.special.softmax(np.asarray(gate(X)).reshape(5, -1), axis=0)
-        assert_allclose(nn.GlobalAttention(gate)(GRAPH, X), [(weights * X).sum(axis=0)])
+        weights = scipy.special.softmax(mp.Tensor(gate(X)).numpy().reshape(5, -1), axis=0)
+        assert_allclose(nn.GlobalAttention(gate)(GRAPH, X).numpy(), [(weights * X).sum(axis=0)])
 
 
 @pytest.mark.parametrize("width", [2, 8])

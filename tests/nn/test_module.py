@@ -55,7 +55,7 @@ def test_repr_shows_shapes_and_settings():
 
 def test_eval_and_train_reach_every_dropout():
     net, x = Net(), np.tile(X, (20, 1))
-    assert_array_equal(net.eval()(x), net(x))
+    assert_array_equal(net.eval()(x).numpy(), net(x).numpy())
     assert not np.array_equal(net.train()(x), net(x))
 
 
@@ -66,7 +66,7 @@ def test_a_state_is_a_snapshot_that_restores_the_model():
     mp.optim.SGD(net.parameters(), lr=1).step()
     assert not np.array_equal(net(X), before)
     net.load_state_dict(state)
-    assert_array_equal(net(X), before)
+    assert_array_equal(net(X).numpy(), before.numpy())
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_lenient_load_takes_what_fits():
 def test_a_copy_has_its_own_parameters(duplicate):
     net = Net().eval()
     twin = duplicate(net)
-    assert_array_equal(twin(X), net(X))
+    assert_array_equal(twin(X).numpy(), net(X).numpy())
     twin(X).sum().backward()
     assert [p.grad is None for p in net.parameters() + twin.parameters()] == [1] * 3 + [0] * 3
 
@@ -114,14 +114,14 @@ def test_layer_norm():
     layer = nn.LayerNorm(3)
     layer.load_state_dict({"weight": [1, 2, 3], "bias": [4, 5, 6]})
     normal = (X - X.mean(1, keepdims=True)) / np.sqrt(X.var(1, keepdims=True) + 1e-5)
-    assert_allclose(layer(X + 1000), normal * [1, 2, 3] + [4, 5, 6])
+    assert_allclose(layer(X + 1000).numpy(), normal * [1, 2, 3] + [4, 5, 6])
     assert mp.gradcheck(layer, X)
 
 
 def test_embedding_adds_the_gradients_of_repeated_ids():
     table = nn.Embedding(3, 2)
     out = table([[2, 0], [2, 2]])
-    assert_array_equal(out, table.weight.data[[[2, 0], [2, 2]]])
+    assert_array_equal(out.numpy(), table.weight.data[[[2, 0], [2, 2]]])
     out.sum().backward()
     assert table.weight.grad.tolist() == [[1, 1], [0, 0], [3, 3]]
 
@@ -130,7 +130,7 @@ def test_dense_layers_work_on_edge_values():
     graph = mp.Graph([(0, 1), (2, 1), (1, 4)], edge_feat={"kind": [1, 0, 1]})
     table, block = nn.Embedding(2, 3), nn.Sequential(nn.Linear(3, 3), nn.LayerNorm(3))
     msgs = graph.send(lambda src, dst, edge: block(src + table(edge["kind"])), X)
-    assert_allclose(msgs, block(X[[0, 2, 1]] + table([1, 0, 1])))
+    assert_allclose(msgs.numpy(), block(X[[0, 2, 1]] + table([1, 0, 1])).numpy())
 
 
 def test_losses():
@@ -168,7 +168,7 @@ def test_mistakes_are_named(mistake, words):
 
 def test_a_slice_of_a_sequential_is_one_too():
     net = nn.Sequential(nn.Linear(3, 4), mp.relu, nn.Linear(4, 2))
-    assert_array_equal(net[2:](net[:2](X)), net(X))
+    assert_array_equal(net[2:](net[:2](X)).numpy(), net(X).numpy())
     with pytest.raises(TypeError, match="one by one"):
         nn.Sequential([mp.relu])
 

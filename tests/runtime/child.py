@@ -20,7 +20,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inh
 
 
 def digest(*arrays):
-    return hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in arrays)).hexdigest()
+    return hashlib.sha256(b"".join(mp.Tensor(x).numpy().tobytes() for x in arrays)).hexdigest()
 
 
 def problem(width=8, dtype="float32"):
