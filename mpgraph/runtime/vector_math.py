@@ -1,6 +1,6 @@
 """Elementary functions of one register. LLVM would call the C library once per lane instead.
 
-Each is good to a few units in the last place, and keeps NaN and infinity meaningful.
+Each is good to a few units in the last place, and keeps NaN, infinity and the sign of zero.
 """
 
 import math
@@ -55,11 +55,10 @@ def _format(x: Register) -> tuple[Any, int, int]:
 
 
 def _split_exp(x: Register) -> tuple[Register, Register]:
-    """`(s, p)` with exp(x) = 2 s (1 + p). Results too small for a normal float become zero."""
-    _, fraction_bits, bias = _format(x)
-    x = _clamp(x, -(bias - 0.6) * math.log(2), (bias + 1.4) * math.log(2))
-    # Adding this rounds to a whole number n, and leaves the exponent of 2^(n-1) in the low bits.
-    rounder = 1.5 * 2.0**fraction_bits + bias - 1
+    """`(n, p)` with exp(x) = 2^n (1 + p). `n` is shifted to where a float has its exponent."""
+    _, fraction_bits, _ = _format(x)
+    # Adding this rounds to a whole number, and leaves that in the low bits.
+    rounder = 1.5 * 2.0**fraction_bits
     shifted = x * (1 / math.log(2)) + rounder
     n = shifted - rounder
     r = n * -_LN2_LOW[x.bits] + (n * -_LN2_HIGH[x.bits] + x)
@@ -68,22 +67,52 @@ def _split_exp(x: Register) -> tuple[Register, Register]:
     else:
         rest = [1 / math.factorial(k + 2) for k in range(12)]
     bits = shifted.convert("bitcast", ir.IntType(x.bits)) << fraction_bits
-    return bits.convert("bitcast", x.type.element), _polynomial(r, rest) * (r * r) + r
+    return bits, _polynomial(r, rest) * (r * r) + r
+
+
+def _times_power_of_two(x: Register, n: Register) -> Register:
+    """For the `n` of `_split_exp`. Adding to the exponent works where 2^n alone would overflow."""
+    return (x.convert("bitcast", ir.IntType(x.bits)) + n).convert("bitcast", x.type.element)
+
+
+def _exp_limits(x: Register) -> tuple[float, float]:
+    """The least and the greatest number of this type whose exponential is a normal float."""
+    info = _format(x)[0]
+
+    def towards_zero(limit: float) -> float:
+        rounded = info.dtype.type(limit)
+        return float(rounded if abs(float(rounded)) <= abs(limit) else np.nextafter(rounded, 0))
+
+    return towards_zero(math.log(info.tiny)), towards_zero(math.log(info.max))
 
 
 def exp(x: Register) -> Register:
-    scale, p = _split_exp(x)
-    return (p * 2 + 2) * scale
+    """Results too small for a normal float are 0, since arithmetic on them is many times slower."""
+    n, p = _split_exp(x)
+    low, high = _exp_limits(x)
+    result = (x < low).select(0, _times_power_of_two(p + 1, n))
+    return (x <= high).select(result, x + math.inf)  # A NaN stays one.
+
+
+def _expm1_in_range(x: Register) -> Register:
+    n, p = _split_exp(x)
+    half = _times_power_of_two(x.like(0.5), n)
+    return (half * p + (half - 0.5)) * 2
+
+
+def _unless_tiny(x: Register, result: Register) -> Register:
+    """For a function that is `x` near 0. This keeps denormal floats and the sign of zero."""
+    return (abs(x) < float(_format(x)[0].eps) / 4).select(x, result)
 
 
 def expm1(x: Register) -> Register:
-    scale, p = _split_exp(x)
-    return (scale * p + (scale - 0.5)) * 2
+    # At -40 the result has already been rounded to -1.
+    return _unless_tiny(x, _expm1_in_range(_clamp(x, -40, _exp_limits(x)[1] + 0.1)))
 
 
 def tanh(x: Register) -> Register:
-    grown = expm1(_clamp(x, -20, 20) * 2)
-    return grown / (grown + 2)
+    grown = _expm1_in_range(_clamp(x, -20, 20) * 2)
+    return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
 def log(x: Register) -> Register:
@@ -105,7 +134,7 @@ def log(x: Register) -> Register:
 def log1p(x: Register) -> Register:
     rounded = x + 1
     lost = (x - (rounded - 1)) / rounded
-    return log(rounded) + (lost == lost).select(lost, 0)
+    return _unless_tiny(x, log(rounded) + (lost == lost).select(lost, 0))
 
 
 def power(x: Register, y: Register) -> Register:

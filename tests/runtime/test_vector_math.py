@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+import mpgraph as mp
 from mpgraph.runtime import compile_source, run
 
 WIDTH = 8
@@ -42,11 +43,37 @@ def test_accuracy_over_the_whole_range(name, dtype):
     np.testing.assert_allclose(got, want, rtol=ulps * info.eps, atol=2 * info.tiny)
 
 
+def neighbours(points, dtype, count=40):
+    """Each point, its negative, and the `count` floats on either side, up to 0 and infinity."""
+    ints = np.array(points, dtype).view(f"i{np.dtype(dtype).itemsize}")
+    near = (ints[:, None] + np.arange(-count, count + 1, dtype=ints.dtype)).view(dtype)
+    near = near[~np.isnan(near)]
+    return np.concatenate([near, -near])
+
+
 @each_function
-def test_special_values(name, dtype):
+def test_the_ends_of_the_range(name, dtype):
     info = np.finfo(dtype)
-    got, want = both(name, [np.nan, np.inf, -np.inf, 0, -0.0, -1, 1, info.max, info.min], dtype)
-    np.testing.assert_allclose(got, want, rtol=4 * info.eps)
+    ends = [info.smallest_subnormal, info.tiny, 2 * info.tiny, info.eps / 4, info.eps, 1, info.max]
+    limits = [math.log(info.max), -math.log(info.tiny), -math.log(info.eps), 20, 40, 1e7]
+    underflow = math.log(info.tiny) + np.linspace(-1, 1, 2001)
+    normal_tail = -np.sqrt(-2 * underflow) + 0.2
+    x = np.concatenate([neighbours(ends + limits, dtype), underflow, normal_tail, [np.nan]])
+    got, want = both(name, x, dtype)
+    if name in ("exp", "normal_cdf"):
+        want[(want < info.tiny) & (got == 0)] = 0
+    ulps = 256 if name == "normal_cdf" else 4
+    slack = ulps * info.smallest_subnormal * (name == "normal_cdf")
+    np.testing.assert_allclose(got, want, rtol=ulps * info.eps, atol=slack)
+    assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all()
+
+
+def test_a_message_keeps_the_smallest_normal_exponentials(dtype):
+    x = (math.log(np.finfo(dtype).tiny) + np.linspace(0.01, 1, 100)[None]).astype(dtype)
+    graph = mp.Graph([(0, 0)])
+    with mp.backend("numba"):
+        got = graph.recv(graph.send(lambda src, dst, edge: mp.exp(src), x), "sum")
+    np.testing.assert_allclose(got, np.exp(x), rtol=4 * np.finfo(dtype).eps)
 
 
 def test_power(dtype):
@@ -55,7 +82,10 @@ def test_power(dtype):
     special = np.meshgrid(*[np.outer([1, -1], sizes)] * 2)
     ordinary = [2 ** rng.uniform(-9, 9, 9000), rng.uniform(-20, 20, 9000)]
     near_one = [rng.uniform(0.9999, 1.0001, 1000), rng.uniform(-1e6, 1e6, 1000)]
-    x, y = (np.concatenate(parts, None).astype(dtype) for parts in zip(special, ordinary, near_one))
+    exponents = np.add.outer([info.minexp, info.maxexp], np.linspace(-30, 2, 500))
+    at_the_ends = [np.full(1000, 2), exponents]
+    cases = zip(special, ordinary, near_one, at_the_ends)
+    x, y = (np.concatenate(parts, None).astype(dtype) for parts in cases)
     source = """
 def powers(chunk, x, y, out):
     for i in range(0, len(x), 4):
