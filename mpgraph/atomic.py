@@ -3,9 +3,13 @@
 The new version is written as a draft beside the old one, and then renamed. No portable call swaps
 two folders. So an old folder is first renamed to `.NAME.previous`, where `current` finds it until
 the new one has taken its place.
+
+Windows will not rename a folder while a file in it is open or mapped. The new version then goes
+inside the old folder, as `@version-1`, `@version-2` and so on, where `current` finds the highest.
 """
 
 import glob
+import json
 import os
 import shutil
 import uuid
@@ -14,6 +18,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+_VERSION = "@version-"
+_REPLACED = "@replaced.json"  # In a version: the files that were in the folder before it.
 
 
 @contextmanager
@@ -51,25 +58,59 @@ def replacing(path: str | os.PathLike) -> Iterator[BinaryIO]:
 
 def current(target: Path) -> Path:
     """Where the latest whole version of the folder `target` is."""
-    return _previous(target) if not target.exists() and _previous(target).exists() else target
+    folder = _previous(target) if _is_half_swapped(target) else target
+    number = _last_version(folder)
+    return folder / f"{_VERSION}{number}" if number else folder
+
+
+def leftovers(target: Path) -> set[Path]:
+    """What may remain in `target` of earlier versions that were in use, and the list of it."""
+    listing = current(target) / _REPLACED
+    if not listing.exists():
+        return set()
+    return {listing, *(target / name for name in json.loads(listing.read_bytes()))}
 
 
 def recover(target: Path) -> None:
     """Clean up after a process that died while it replaced the folder `target`."""
     _restore(target)
-    for leftover in target.parent.glob(glob.escape(_draft_prefix(target)) + "?" * 32):
-        _discard(leftover, target)
+    for draft in target.parent.glob(glob.escape(_draft_prefix(target)) + "?" * 32):
+        with suppress(PermissionError):
+            _discard(draft, target)
 
 
 def _swap_folders(draft: Path, target: Path) -> None:
     try:
         if target.exists():
             _discard(_previous(target), target)
-            target.rename(_previous(target))
+            try:
+                target.rename(_previous(target))
+            except PermissionError:
+                _put_inside(draft, target)
+                return
         draft.rename(target)
         _discard(_previous(target), target)
     finally:
         _restore(target)
+
+
+def _put_inside(draft: Path, target: Path) -> None:
+    old = sorted(target.rglob("*"), reverse=True)  # A folder comes after its files.
+    with replacing(draft / _REPLACED) as file:
+        file.write(json.dumps([path.relative_to(target).as_posix() for path in old]).encode())
+    draft.rename(target / f"{_VERSION}{_last_version(target) + 1}")
+    for path in old:
+        with suppress(OSError):  # What is in use stays until the next time.
+            (path.rmdir if path.is_dir() else path.unlink)()
+
+
+def _last_version(folder: Path) -> int:
+    numbers = [path.name.removeprefix(_VERSION) for path in folder.glob(_VERSION + "*")]
+    return max((int(number) for number in numbers if number.isdecimal()), default=0)
+
+
+def _is_half_swapped(target: Path) -> bool:
+    return not target.exists() and _previous(target).exists()
 
 
 def _previous(target: Path) -> Path:
@@ -86,7 +127,7 @@ def _unused(target: Path) -> Path:
 
 
 def _restore(target: Path) -> None:
-    if current(target) != target:
+    if _is_half_swapped(target):
         _previous(target).rename(target)
 
 

@@ -16,7 +16,7 @@ from mpgraph.csr.sort import is_sorted_form
 from mpgraph.csr.topology import OTHER_END
 from mpgraph.graph.core import GraphCore
 from mpgraph.graph.features import Features, check_rows, checked_features
-from mpgraph.graph.folder import Reader, Writer
+from mpgraph.graph.folder import LITTER, Reader, Writer
 from mpgraph.graph.graph import Graph
 from mpgraph.graph.hetergraph import HeterGraph
 
@@ -42,7 +42,8 @@ def load(cls: Any, path: str | os.PathLike, mmap_mode: str | None) -> Any:
     """See `GraphBase.load`."""
     if mmap_mode not in (None, "r", "r+", "c"):
         raise ValueError(f"mmap_mode is 'r', 'r+', 'c' or None, not {mmap_mode!r}.")
-    root = atomic.current(Path(path).resolve())
+    target = Path(path).resolve()
+    root = atomic.current(target)
     before = root.stat()
     with _reading(f"Cannot load {path}"):
         source = Reader(root)
@@ -53,7 +54,7 @@ def load(cls: Any, path: str | os.PathLike, mmap_mode: str | None) -> Any:
             graph = _read_hetergraph(source, cls, mmap_mode)
         else:
             graph = _read_graph(source, "", cls, mmap_mode)
-    if not os.path.samestat(before, root.stat()):
+    if not os.path.samestat(before, atomic.current(target).stat()):
         raise OSError(f"{path} was replaced while it was being loaded; load it again.")
     return graph
 
@@ -86,13 +87,15 @@ def _check_replaceable(target: Path) -> None:
             raise ValueError("it is a file")
         if Path.cwd().is_relative_to(target):
             raise ValueError("it holds the working directory; name a folder inside that")
-        if not any(target.iterdir()):
+        entries = [path for path in target.rglob("*") if not LITTER.fullmatch(path.name)]
+        if not entries:
             return
-        earlier = Reader(target)
-        for entry in target.rglob("*"):
-            name = entry.relative_to(target).as_posix()
-            if (entry.is_symlink() or not entry.is_dir()) and not earlier.owns(name):
-                raise ValueError(f"it also holds {name}")
+        earlier = Reader(atomic.current(target))
+        files = {path for path in entries if path.is_symlink() or not path.is_dir()}
+        for path in sorted(files - atomic.leftovers(target)):
+            inside = path.is_relative_to(earlier.root)
+            if not (inside and earlier.owns(path.relative_to(earlier.root).as_posix())):
+                raise ValueError(f"it also holds {path.relative_to(target).as_posix()}")
 
 
 def _write_graph(out: Writer, graph: Any) -> None:

@@ -36,6 +36,12 @@ PGL_FILE = re.compile(
 PLAIN_NAME = re.compile(
     r"(?!(con|prn|aux|nul|com\d|lpt\d|node_feat)\Z)[\w-]{1,100}", re.ASCII | re.IGNORECASE
 )
+# What file managers, Jupyter and network drives leave in folders unasked.
+LITTER = re.compile(
+    r"\.DS_Store|\._.*|\.localized|Icon\r|(eh)?thumbs\.db|desktop\.ini|.*:Zone\.Identifier"
+    r"|\.directory|\.nfs[0-9a-f]+|\.fuse_hidden[0-9a-f]+|mpgraph-checkpoint\.json",
+    re.IGNORECASE,
+)
 
 
 class Writer:
@@ -133,7 +139,8 @@ class Reader:
         if not self.is_pgl:
             return {_hashable(key): folder + stem for key, stem in self._names.get(folder, [])}
         if folder:
-            files = sorted(self._path(folder).glob("[!.]*"))
+            found = self._path(folder).glob("[!.]*")
+            files = sorted(file for file in found if not LITTER.fullmatch(file.name))
             if foreign := [file.name for file in files if file.suffix != ".npy"]:
                 raise ValueError(f"PGL writes no {folder}{foreign[0]}, and {MARK} is missing")
             return {file.stem: folder + file.stem for file in files}

@@ -131,13 +131,65 @@ def test_nothing_else_is_replaced(tmp_path, monkeypatch):
     assert files(tmp_path) == before
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs renaming of open files, and modes")
 def test_a_mapped_graph_can_replace_its_own_dump(tmp_path):
     g = examples()["graph"]
     mapped = g.to_mmap(tmp_path / "g")
     (tmp_path / "g").chmod(0o700)
+    mode = (tmp_path / "g").stat().st_mode
     assert contents(mapped.to_mmap(tmp_path / "g")) == contents(mapped) == contents(g)
-    assert (tmp_path / "g").stat().st_mode & 0o777 == 0o700
+    assert (tmp_path / "g").stat().st_mode == mode
+
+
+@pytest.fixture
+def in_use(monkeypatch):
+    """Files that, as on Windows, cannot be deleted or have a folder above them renamed."""
+    held = set()
+
+    def guarded(real):
+        def method(path, *args, **options):
+            if any(file.is_relative_to(path) for file in held):
+                raise PermissionError(errno.EACCES, "Access is denied", str(path))
+            return real(path, *args, **options)
+
+        return method
+
+    for name in ("rename", "unlink"):
+        monkeypatch.setattr(Path, name, guarded(getattr(Path, name)))
+    return held
+
+
+@pytest.mark.parametrize("earlier", ["formats/dump-1", "pgl/dumps"])
+@pytest.mark.parametrize("name", examples())
+def test_a_dump_that_is_in_use_is_replaced_where_it_cannot_move(name, earlier, in_use, tmp_path):
+    target = shutil.copytree(DATA / earlier / name, tmp_path / "g")
+    for i in range(11):
+        in_use.update(target.rglob("x.npy"))
+        g = mp.Graph([(0, i)], node_feat={"x": np.arange(i + 1)})
+        assert contents(g.to_mmap(target)) == contents(g)
+    assert len(list(target.rglob("edges.npy"))) == 1
+    assert contents(mp.Graph.load(shutil.copytree(target, tmp_path / "copy"))) == contents(g)
+    for extra in (target / "notes.txt", target / "@version-11" / "notes.txt"):
+        extra.write_text("mine")
+        with pytest.raises(FileExistsError, match=r"notes\.txt"):
+            g.dump(target)
+        extra.unlink()
+    in_use.clear()
+    g.dump(target)
+    g.dump(tmp_path / "fresh")
+    assert files(target) == files(tmp_path / "fresh")
+    assert sorted(os.listdir(tmp_path)) == ["copy", "fresh", "g"]
+
+
+@pytest.mark.parametrize("litter", [".DS_Store", "._edges.npy", "Thumbs.db", "desktop.ini"])
+@pytest.mark.parametrize("earlier", [None, "formats/dump-1", "pgl/dumps"])
+def test_what_a_file_manager_leaves_blocks_nothing(earlier, litter, tmp_path):
+    if earlier:
+        shutil.copytree(DATA / earlier / "graph", tmp_path, dirs_exist_ok=True)
+        (tmp_path / "node_feat" / litter).write_text("icons")
+        assert "x" in mp.Graph.load(tmp_path, None).node_feat
+    (tmp_path / litter).write_text("icons")
+    g = mp.Graph([(0, 1)])
+    assert contents(g.to_mmap(tmp_path)) == contents(g)
 
 
 def test_a_refused_feature_leaves_the_old_dump(tmp_path):
