@@ -1,50 +1,219 @@
 """Calling mpgraph from PyTorch, with gradients. Needs the `torch` extra."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+import itertools
+import operator
+import sys
+import types
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from mpgraph.autograd import Tensor, grad_mode
+from mpgraph.autograd.random import seeded_by
 from mpgraph.autograd.tensor import result
+from mpgraph.nn.module import Module, Parameter, state_tensors
 from mpgraph.runtime import bulk
 
 __all__ = ["wrap"]
 
+Pair = tuple[torch.Tensor, Tensor]  # A torch tensor, and the Tensor that lies on its memory.
 
-def wrap(fn: Callable[..., Any]) -> Callable[..., Any]:
+
+def wrap(fn: Callable[..., Any]) -> Any:
     """Turn a function of mpgraph Tensors into a differentiable function of torch CPU tensors.
 
     Tensors may be given and returned bare, or inside tuples, lists and dicts. Anything else, such
     as a graph, passes through. Inputs and gradients share their memory. Each result is copied
     once, so that it can be written in place; writing to an input before `backward` raises there.
 
-    Parameters of `mp.nn` layers that `fn` uses get their `.grad` from torch's `backward`.
+    An `mp.nn.Module` becomes a `torch.nn.Module` that owns its parameters and buffers. Torch's
+    `backward` also fills the `.grad` of any mpgraph parameter that `fn` uses.
+    """
+    return WrappedModule(fn) if isinstance(fn, Module) else WrappedFunction(fn)
+
+
+class WrappedFunction:
+    """A class and not a closure, so that a model that holds one can be pickled."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, fn, updated=())
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _call(self.__wrapped__, args, kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        # As a decorator this has taken the function's name, so it is the one to save by name.
+        name = getattr(self, "__qualname__", "")
+        found = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (wrap, (self.__wrapped__,))
+
+
+class WrappedModule(torch.nn.Module):
+    """Torch owns the parameters and buffers, under the layer's names, and lends it their memory.
+
+    The layer never writes to that memory. Where it gets a new array, as a running mean does or
+    a parameter after a step of `mp.optim`, the torch tensor takes the new values.
     """
 
-    @functools.wraps(fn, updated=())  # A Module's attributes stay on the Module.
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        inputs: list[torch.Tensor] = []
-        leaves: list[Tensor] = []
-        outputs: list[Tensor] = []
+    def __init__(self, layer: Module) -> None:
+        super().__init__()
+        self._layer = layer
+        # By name, the array and the `requires_grad` that the layer was last given.
+        self._lent: dict[str, tuple[np.ndarray, bool]] = {}
+        for name, tensor in state_tensors(layer).items():
+            self._register(name, tensor)
+        super().train(layer.training)
+        self._collect()
+        self._lend()
 
-        def borrow(x: torch.Tensor) -> Tensor:
-            inputs.append(x)
-            leaves.append(Tensor.borrow(x.detach().numpy(), x.requires_grad))
-            return leaves[-1]
+    @torch.inference_mode(False)  # Or the parameter could never be trained.
+    def _register(self, name: str, tensor: Tensor) -> None:
+        *path, attribute = name.split(".")
+        owner: torch.nn.Module = self
+        for part in path:
+            if part not in dict(owner.named_children()):
+                owner.add_module(part, torch.nn.Module())
+            owner = owner.get_submodule(part)
+        if isinstance(tensor, Parameter):
+            owner.register_parameter(attribute, _torch_parameter(tensor))
+        else:
+            owner.register_buffer(attribute, torch.tensor(tensor.data))
 
-        with grad_mode(torch.is_grad_enabled()):
-            args, kwargs = _replace((args, kwargs), torch.Tensor, borrow)
-            answer = fn(*args, **kwargs)
-            _replace(answer, Tensor, outputs.append)
-        # Without this input, torch would skip a function whose only parameters are mpgraph's.
-        anchor = torch.empty(0, requires_grad=True)
-        results = iter(_Bridge.apply(outputs, leaves, anchor, *inputs) if outputs else ())
-        return _replace(answer, Tensor, lambda _: next(results))
+    @torch.compiler.disable
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        self._collect()
+        answer = _call(self._layer, args, kwargs, self._lend())
+        self._collect()
+        return answer
 
-    return wrapped
+    def _pairs(self) -> dict[str, Pair]:
+        tensors = state_tensors(self._layer)
+        return {name: (operator.attrgetter(name)(self), ours) for name, ours in tensors.items()}
+
+    def _lend(self) -> list[Pair]:
+        """Put the layer's Tensors on the memory of torch's."""
+        pairs = self._pairs()
+        for theirs, ours in pairs.values():
+            _move_onto(ours, theirs)
+        self._note_lent()
+        return list(pairs.values())
+
+    def _note_lent(self) -> None:
+        tensors = state_tensors(self._layer)
+        self._lent = {name: (ours.data, ours.requires_grad) for name, ours in tensors.items()}
+
+    @torch.inference_mode(False)
+    def _collect(self) -> None:
+        """Take over what has changed on the layer's side since it was lent."""
+        for name, (theirs, ours) in self._pairs().items():
+            array, requires_grad = self._lent.get(name, (None, None))
+            if ours.requires_grad != requires_grad:
+                theirs.requires_grad_(ours.requires_grad)
+            if ours.data is not array:
+                theirs.data = torch.tensor(ours.data)  # New memory: a tape may need the old.
+                _move_onto(ours, theirs)
+        self._note_lent()
+
+    def train(self, mode: bool = True) -> Self:
+        self._layer.train(mode)
+        return super().train(mode)
+
+    def extra_repr(self) -> str:
+        return repr(self._layer)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._collect()
+        return super()._apply(*args, **kwargs)
+
+    def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._collect()
+        super()._save_to_state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._collect()
+        super()._load_from_state_dict(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._collect()
+        return super().__getstate__() | {"_lent": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._note_lent()
+
+
+_torch_parameters: dict[int, torch.nn.Parameter] = {}
+
+
+def _torch_parameter(parameter: Parameter) -> torch.nn.Parameter:
+    """One for each Parameter, so that layers that share a weight still do when wrapped apart."""
+    key = id(parameter)
+    if key not in _torch_parameters:
+        _torch_parameters[key] = torch.nn.Parameter(torch.tensor(parameter.data))
+        weakref.finalize(parameter, _torch_parameters.pop, key)
+    return _torch_parameters[key]
+
+
+def _move_onto(ours: Tensor, theirs: torch.Tensor) -> None:
+    grad = ours.grad
+    Tensor.__init__(ours, _borrow(theirs), theirs.requires_grad)  # `assign` would keep the dtype.
+    ours.grad = grad
+
+
+def _borrow(x: torch.Tensor) -> Tensor:
+    if torch.jit.is_tracing() or get_proxy_mode() is not None:
+        raise RuntimeError(
+            "Torch's tracers cannot see inside mpgraph, and would replay this call's result for "
+            "every input. Run the model as it is, or under torch.compile."
+        )
+    if x.device.type != "cpu" or x.layout != torch.strided or x.dtype == torch.bfloat16:
+        raise TypeError(
+            f"Got a {x.dtype} tensor of layout {x.layout} on {x.device}, but mpgraph takes dense "
+            "CPU tensors of a dtype that NumPy has; use .to_dense(), .cpu() or .float()."
+        )
+    return Tensor.borrow(x.numpy(force=True), x.requires_grad)
+
+
+@torch.compiler.disable
+def _call(fn: Callable[..., Any], args: Any, kwargs: Any, state: Sequence[Pair] = ()) -> Any:
+    """`fn` on torch tensors. `state` is what it uses of torch's without being passed it."""
+    arguments: list[Pair] = []
+    outputs: list[Tensor] = []
+
+    def borrow(x: torch.Tensor) -> Tensor:
+        if x.dtype in (torch.bfloat16, torch.float16) and torch.is_autocast_enabled("cpu"):
+            x = x.float()
+        arguments.append((x, _borrow(x)))
+        return arguments[-1][1]
+
+    # Torch's checkpoints restore torch's generator, to draw the same dropout again.
+    with grad_mode(torch.is_grad_enabled()), seeded_by(_torch_seed):
+        args, kwargs = _replace((args, kwargs), torch.Tensor, borrow)
+        answer = fn(*args, **kwargs)
+        _replace(answer, Tensor, outputs.append)
+        if not outputs:
+            return answer
+        inputs = [theirs for theirs, _ in (*arguments, *state)]
+        tape = _Tape.of(outputs, [ours for _, ours in arguments], [ours for _, ours in state])
+        pending: dict[Tensor, np.ndarray] = {}
+        results = iter(_Bridge.apply(tape, pending, _anchor(pending), *inputs))
+    return _replace(answer, Tensor, lambda _: next(results))
+
+
+def _torch_seed() -> int:
+    return int(torch.randint(2**63 - 1, (), device="cpu"))
 
 
 def _replace(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
@@ -62,28 +231,97 @@ def _replace(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
     return getattr(value, "_make", type(value))(new)  # A named tuple has `_make`.
 
 
+class _Tape(np.ndarray):
+    """What `backward` needs of one call, attached to an array that holds only its number.
+
+    Torch saves a tensor on that array. So our tape lives as long as torch's saved tensors: it is
+    freed by `backward` unless `retain_graph` is set, and a checkpoint drops and recomputes it.
+    """
+
+    outputs: list[Tensor]
+    arguments: list[Tensor]
+    state: list[Tensor]
+
+    @classmethod
+    def of(cls, outputs: list[Tensor], arguments: list[Tensor], state: list[Tensor]) -> Self:
+        number = next(_tape_numbers)
+        tape = _tapes[number] = np.array(number, np.int64).view(cls)
+        tape.outputs, tape.arguments, tape.state = outputs, arguments, state
+        return tape
+
+
+_tapes: weakref.WeakValueDictionary[int, _Tape] = weakref.WeakValueDictionary()
+_tape_numbers = itertools.count()
+
+
 class _Bridge(torch.autograd.Function):
     """One entry on torch's tape for the whole of mpgraph's."""
 
     @staticmethod
     def forward(
-        ctx: Any, outputs: list[Tensor], leaves: list[Tensor], anchor: Any, *inputs: torch.Tensor
+        ctx: Any, tape: _Tape, pending: dict[Tensor, np.ndarray], anchor: Any, *inputs: torch.Tensor
     ) -> tuple[torch.Tensor, ...]:
-        results = tuple(torch.from_numpy(bulk.copy(out.data)) for out in outputs)
-        ctx.leaves, ctx.entries = leaves, [out.tape_entry() for out in outputs]
-        ctx.mark_non_differentiable(*(r for r, e in zip(results, ctx.entries) if e is None))
+        results = tuple(torch.from_numpy(bulk.copy(out.data)) for out in tape.outputs)
+        constants = (r for r, out in zip(results, tape.outputs) if not out.requires_grad)
+        ctx.mark_non_differentiable(*constants)
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*inputs)
+        ctx.save_for_backward(torch.from_numpy(tape), *inputs)
+        ctx.pending = pending
         return results
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise NotImplementedError("mpgraph has no second derivatives: drop create_graph=True.")
-        _ = ctx.saved_tensors  # Raises if an input, whose memory the tape shares, was written to.
-        seeds = [None if g is None else Tensor.borrow(g.detach().numpy()).data for g in grads]
-        result(np.zeros(()), ctx.entries, lambda _: seeds).backward()
-        found = [None if x.grad is None else torch.from_numpy(x.grad) for x in ctx.leaves]
-        for leaf in ctx.leaves:
+        # This raises if an input, whose memory the tape shares, was written to.
+        number, *_ = ctx.saved_tensors
+        tape = _tapes.get(int(number))
+        if tape is None:
+            raise RuntimeError(
+                "A saved_tensors_hooks has moved the saved tensors of an mpgraph call, which frees "
+                "its tape. Make the call outside the hooks, or use torch.utils.checkpoint."
+            )
+        found = _gradients(tape.outputs, [None if g is None else _borrow(g).data for g in grads])
+        for_torch = [found.pop(leaf, None) for leaf in tape.arguments]
+        # A Parameter with two names is one input twice, and gets its gradient once.
+        for_state = dict(found)
+        for_torch += [for_state.pop(leaf, None) for leaf in tape.state]
+        ctx.pending.clear()
+        ctx.pending.update((leaf, bulk.copy(grad)) for leaf, grad in found.items())
+        tensors = (None if grad is None else torch.from_numpy(grad) for grad in for_torch)
+        return None, None, torch.empty(0, device="cpu"), *tensors
+
+
+def _anchor(pending: dict[Tensor, np.ndarray]) -> torch.Tensor:
+    """An empty input that stands for mpgraph's own parameters, whose gradients are `pending`.
+
+    When torch adds to its `.grad`, as `backward` does and `autograd.grad` does not, so do we.
+    """
+
+    def accumulate(_: torch.Tensor) -> None:
+        while pending:
+            leaf, grad = pending.popitem()
+            leaf.grad = grad if leaf.grad is None else leaf.grad + grad
+
+    anchor = torch.empty(0, device="cpu", requires_grad=True)
+    anchor.register_post_accumulate_grad_hook(accumulate)
+    return anchor
+
+
+def _gradients(outputs: list[Tensor], seeds: list[np.ndarray | None]) -> dict[Tensor, np.ndarray]:
+    """The gradient of each leaf behind `outputs`, with every `.grad` left as it was."""
+    entries = [out.tape_entry() for out in outputs]
+    seen, waiting = set(), list(entries)
+    while waiting:
+        if (entry := waiting.pop()) not in seen:
+            seen.add(entry)
+            waiting += getattr(entry, "parents", ())
+    before = {leaf: leaf.grad for leaf in seen if isinstance(leaf, Tensor)}
+    try:
+        for leaf in before:
             leaf.grad = None
-        return None, None, None, *found
+        result(np.zeros(()), entries, lambda _: seeds).backward()
+        return {leaf: leaf.grad for leaf in before if leaf.grad is not None}
+    finally:
+        for leaf, grad in before.items():
+            leaf.grad = grad

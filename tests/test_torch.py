@@ -1,3 +1,6 @@
+import copy
+import io
+import weakref
 from collections import namedtuple
 
 import numpy as np
@@ -7,6 +10,7 @@ from numpy.testing import assert_allclose
 import mpgraph as mp
 
 torch = pytest.importorskip("torch")
+pytest.importorskip("torch.utils.checkpoint")
 GRAPH = mp.Graph([(0, 1), (1, 2), (0, 2), (2, 2), (0, 2)], num_nodes=4)
 
 
@@ -128,3 +132,247 @@ def test_torchs_threads_are_untouched():
         assert torch.get_num_threads() == 3
     finally:
         torch.set_num_threads(before)
+
+
+def checkpoint(fn, *args, reentrant=False):
+    return torch.utils.checkpoint.checkpoint(fn, *args, use_reentrant=reentrant)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("layer", [mp.nn.Dropout(), lambda x: mp.dropout(mp.dropout(x))])
+def test_a_checkpoint_draws_the_same_dropout_again(layer, reentrant):
+    x = torch.ones(100, 4, requires_grad=True)
+    out = checkpoint(mp.torch.wrap(layer), x, reentrant=reentrant)
+    out.sum().backward()
+    assert 0 < out.count_nonzero() < 400
+    assert torch.equal(x.grad, out)
+
+
+def test_random_numbers_are_torchs():
+    def draws(torch_seed, our_seed):
+        torch.manual_seed(torch_seed)
+        mp.seed(our_seed)
+        return [mp.torch.wrap(mp.dropout)(torch.ones(64)).tolist() for _ in range(2)]
+
+    first = draws(0, 0)
+    after = mp.dropout(np.ones(64)).tolist()
+    assert first == draws(0, 1) != draws(1, 0) and first[0] != first[1]
+    mp.seed(0)
+    assert mp.dropout(np.ones(64)).tolist() == after
+    state = torch.get_rng_state()
+    mp.torch.wrap(mp.exp)(torch.ones(1))
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def watched_exp(watched):
+    def function(x):
+        inner = mp.exp(GRAPH.send_recv(x))
+        watched.append(weakref.ref(inner.numpy()))
+        return (inner * inner).sum()
+
+    return mp.torch.wrap(function)
+
+
+def test_backward_frees_the_tape_unless_it_is_retained():
+    x, watched = leaf(4, 2), []
+    loss = watched_exp(watched)(x)
+    loss.backward(retain_graph=True)
+    once = x.grad.clone()
+    assert watched[0]() is not None
+    loss.backward()
+    assert watched[0]() is None
+    torch.testing.assert_close(x.grad, 2 * once)
+    with pytest.raises(RuntimeError, match="second time"):
+        loss.backward()
+
+
+def test_a_checkpoint_keeps_no_tape():
+    x, watched = leaf(4, 2), []
+    loss = checkpoint(watched_exp(watched), x)
+    assert watched[0]() is None
+    expected = torch.autograd.grad(watched_exp([])(x), x)
+    torch.testing.assert_close(torch.autograd.grad(loss, x), expected)
+
+
+def test_hooks_that_move_saved_tensors_are_named():
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda x: x):
+        out = mp.torch.wrap(mp.exp)(leaf(1))
+    with pytest.raises(RuntimeError, match="saved_tensors_hooks"):
+        out.backward()
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_only_backward_fills_a_parameters_grad(captured):
+    layer, x = mp.nn.Linear(3, 2), leaf(4, 3, dtype=torch.float32)
+    loss = mp.torch.wrap((lambda h: layer(h)) if captured else layer)(x).sum()
+    torch.autograd.grad(loss, x, retain_graph=True)
+    loss.backward(inputs=[x], retain_graph=True)
+    assert layer.bias.grad is None
+    loss.backward(retain_graph=True)
+    loss.backward()
+    assert layer.bias.grad.tolist() == [8, 8]
+
+
+@mp.torch.wrap
+def decorated(x):
+    return GRAPH.send_recv(x)
+
+
+class RunningMean(mp.nn.Module):
+    def __init__(self):
+        self.register_buffer("mean", np.ones(3, np.float32))
+
+    def forward(self, x):
+        out = x * self.mean
+        if self.training:
+            self.mean = 0.5 * self.mean + 0.5 * x.mean(axis=0)
+        return out
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = torch.nn.Linear(3, 3)
+        self.conv = mp.torch.wrap(mp.nn.GCNConv(3, 3))
+        self.rest = mp.torch.wrap(mp.nn.Sequential(RunningMean(), mp.nn.Dropout()))
+        self.functions = [decorated, mp.torch.wrap(mp.tanh)]
+
+    @mp.torch.wrap
+    def doubled(self, x):
+        return x * 2
+
+    def forward(self, x):
+        h = self.rest(self.conv(GRAPH, self.first(x)))
+        return self.doubled(self.functions[1](self.functions[0](h)))
+
+
+X = torch.arange(12.0).reshape(4, 3) / 12
+
+
+def step(model):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    optimizer.zero_grad()
+    model(X).square().sum().backward()
+    optimizer.step()
+    return model
+
+
+def reloaded(model):
+    torch.save(model, file := io.BytesIO())
+    file.seek(0)
+    return torch.load(file, weights_only=False)
+
+
+def from_state_dict(model):
+    twin = copy.deepcopy(Model())
+    twin.load_state_dict(model.state_dict())
+    return twin
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, reloaded, from_state_dict])
+def test_a_model_owns_its_wrapped_layers(duplicate):
+    torch.manual_seed(0)
+    model = step(Model())
+    assert list(model.state_dict())[2:] == ["conv.bias", "conv.linear.weight", "rest.0.mean"]
+    twin, expected = duplicate(model), model.eval()(X)
+    assert torch.equal(twin.eval()(X), expected)
+    step(twin.train())
+    assert not torch.equal(twin.conv.linear.weight, model.conv.linear.weight)
+    assert not torch.equal(twin.state_dict()["rest.0.mean"], model.state_dict()["rest.0.mean"])
+    assert torch.equal(model(X), expected)
+
+
+def test_either_librarys_optimiser_trains_the_layer_and_its_wrapper():
+    layers = [mp.nn.GCNConv(3, 2)]
+    layers.append(copy.deepcopy(layers[0]))
+    start = layers[0].state_dict()
+    wrappers = [mp.torch.wrap(layer) for layer in layers]
+    optimizers = (
+        torch.optim.SGD(wrappers[0].parameters(), lr=0.1),
+        mp.optim.SGD(layers[1].parameters(), lr=0.1),
+    )
+    for layer, wrapper, optimizer in zip(layers, wrappers, optimizers):
+        for call in (wrapper, mp.torch.wrap(layer), wrapper):
+            optimizer.zero_grad()
+            call(GRAPH, X).square().sum().backward()
+            optimizer.step()
+    for name, expected in layers[1].state_dict().items():
+        assert not np.allclose(expected, start[name])
+        for holder in (layers[0], *wrappers):
+            assert_allclose(holder.state_dict()[name], expected, atol=1e-6)
+
+
+def test_a_buffer_that_changes_in_forward_keeps_its_old_value_for_backward():
+    wrapper, x = mp.torch.wrap(RunningMean()), torch.full((1, 3), 5.0, requires_grad=True)
+    with torch.inference_mode():
+        wrapper(x)
+    (wrapper(x) + wrapper(x)).sum().backward()
+    assert (x.grad.tolist(), wrapper.mean.tolist()) == ([[3 + 4] * 3], [4.5] * 3)
+
+
+def test_shared_weights_stay_shared():
+    first, second = mp.nn.Linear(3, 3, bias=False), mp.nn.Linear(3, 3, bias=False)
+    second.weight = first.weight
+    apart = torch.nn.Sequential(mp.torch.wrap(first), mp.torch.wrap(second))
+    for model in (apart, mp.torch.wrap(mp.nn.Sequential(first, second))):
+        [weight] = model.parameters()
+        expected = torch.autograd.grad((X @ weight @ weight).sum(), weight)
+        torch.testing.assert_close(torch.autograd.grad(model(X).sum(), weight), expected)
+
+
+def test_torch_can_convert_freeze_and_replace_the_parameters():
+    layer = mp.nn.GCNConv(3, 2)
+    wrapper = mp.torch.wrap(layer).double()
+
+    def with_weight(weight):
+        return torch.func.functional_call(wrapper, {"linear.weight": weight}, (GRAPH, X.double()))
+
+    before = wrapper(GRAPH, X.double())
+    assert torch.autograd.gradcheck(with_weight, leaf(3, 2))
+    assert torch.equal(wrapper(GRAPH, X.double()), before)
+    wrapper.bias.requires_grad_(False)
+    layer.linear.weight.requires_grad = False
+    assert not wrapper(GRAPH, X).requires_grad
+
+
+@pytest.mark.parametrize("compiler", ["eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_a_compiled_model_gives_the_same_values_and_gradients(compiler):
+    model = Model().eval()
+    results = []
+    for run in (model, torch.compile(model, backend=compiler)):
+        outputs = [run(x) for x in (X, X + 1)]
+        results.append((outputs, torch.autograd.grad(sum(outputs).sum(), model.parameters())))
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_tracing_is_refused():
+    with pytest.raises(RuntimeError, match="cannot see inside mpgraph"):
+        torch.jit.trace(Model().eval(), X)
+    with pytest.raises(RuntimeError, match="cannot see inside mpgraph"):
+        torch.fx.experimental.proxy_tensor.make_fx(lambda x: decorated(x))(X)
+
+
+def test_a_layer_first_wrapped_for_inference_can_be_trained():
+    layer = mp.nn.Linear(3, 2)
+    with torch.inference_mode():
+        mp.torch.wrap(layer)(X)
+    (wrapper := mp.torch.wrap(layer))(X).sum().backward()
+    assert wrapper.bias.grad.tolist() == [4, 4]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_under_autocast_the_call_runs_in_float32(dtype):
+    model = Model().eval()
+    expected = model(X)
+    with torch.autocast("cpu", dtype):
+        out = model(X)
+    torch.testing.assert_close(out, expected, atol=0.05, rtol=0)
+    out.sum().backward()
+    assert model.first.weight.grad.any()
+
+
+@pytest.mark.parametrize("x", [X.bfloat16(), X.to_sparse(), X.to("meta")])
+def test_a_tensor_that_numpy_cannot_hold_is_named(x):
+    with pytest.raises(TypeError, match="dense CPU tensors"):
+        decorated(x)
