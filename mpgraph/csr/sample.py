@@ -19,6 +19,7 @@ class Sample:
         scale: `[E]`, the number of the whole graph's edges that each edge stands for.
         left_out: `[N]` arrays about the edges that were not drawn. "indegree", "outdegree" and
             "loops" count them, and `("weight", name)` sums a feature of those that come in.
+            "rim" is "indegree" at the outermost nodes, for which no draw was made, and else 0.
     """
 
     def __init__(

@@ -21,7 +21,7 @@ from mpgraph.nn.dense import (
     activation_function,
     bias_and_activate,
 )
-from mpgraph.nn.functional import node_rows
+from mpgraph.nn.functional import degree_norm, float_dtype, node_rows
 from mpgraph.nn.module import Module, ModuleList, Parameter
 
 
@@ -42,9 +42,26 @@ def _without_loops(sample: Sample, kept: np.ndarray) -> Sample:
     loops = sample.left_out["loops"]()
     left_out = {
         "indegree": lambda: sample.left_out["indegree"]() - loops,
+        "rim": lambda: np.maximum(sample.left_out["rim"]() - loops, 0),
         "loops": lambda: np.zeros_like(loops),
     }
     return Sample(lambda: sample.scale()[kept], left_out)
+
+
+def _round(graph: Graph, h: Any, norm: Any = None, weight: float | None = None) -> Tensor:
+    """`hop`, as one of several rounds.
+
+    A sample may be shallower than the rounds are many. Its outermost nodes would then receive
+    nothing and drain the rest, so each takes its neighbours to be like itself.
+    """
+    out, sample = hop(graph, h, norm, weight), graph.topology.sample
+    if sample is None:
+        return out
+    dtype, column = float_dtype(out), (len(out), *[1] * (out.ndim - 1))
+    norm = degree_norm(graph, dtype=dtype) if norm is None else node_rows(graph, norm)
+    count = sample.left_out["rim"]().astype(dtype) * (1 if weight is None else weight)
+    norm = norm.reshape(*norm.shape, *[1] * (out.ndim - norm.ndim))
+    return out + node_rows(graph, h) * (count.reshape(column) * norm * norm)
 
 
 class APPNP(Module):
@@ -62,7 +79,7 @@ class APPNP(Module):
         h = node_rows(graph, feature)
         restart = self.alpha * h
         for _ in range(self.k_hop):
-            h = hop(graph, h, norm, 1 - self.alpha) + restart
+            h = _round(graph, h, norm, 1 - self.alpha) + restart
         return h
 
 
@@ -105,7 +122,7 @@ class GPRConv(Module):
         h = self.last_dropout(self.linear_2(self.dropout(h)))
         out = self.temp[0] * h
         for k in range(1, self.k_hop + 1):
-            h = hop(graph, h, norm)
+            h = _round(graph, h, norm)
             out = out + self.temp[k] * h
         return out
 
@@ -157,7 +174,7 @@ class GCNII(Module):
             # Mixing the identity into the small matrix saves three passes over the nodes.
             identity = np.eye(len(linear.weight), dtype=np.float32)
             weight = (1 - beta) * identity + beta * linear.weight
-            support = hop(graph, self.dropout(h), norm, 1 - self.alpha) + restart
+            support = _round(graph, self.dropout(h), norm, 1 - self.alpha) + restart
             h = bias_and_activate(support @ weight, beta * linear.bias, self.activation)
         return h
 
@@ -196,7 +213,7 @@ class SGCConv(Module):
 
     def _smooth(self, graph: Graph, h: Tensor) -> Tensor:
         for _ in range(self.k_hop):
-            h = hop(graph, h)
+            h = _round(graph, h)
         return h
 
     def _smooth_once(self, graph: Graph, x: np.ndarray) -> Tensor:
@@ -234,5 +251,5 @@ class SSGCConv(SGCConv):
     def _smooth(self, graph: Graph, h: Tensor) -> Tensor:
         total = h
         for _ in range(self.k_hop):  # Horner's rule.
-            total = hop(graph, total, weight=1 - self.alpha) + h
+            total = _round(graph, total, weight=1 - self.alpha) + h
         return total / self.k_hop + self.alpha * h

@@ -15,9 +15,12 @@ from mpgraph.graph.features import Features, take_rows
 
 
 def count_left_out(
-    graph: Graph, nodes: np.ndarray, src: np.ndarray, dst: np.ndarray
+    graph: Graph, nodes: np.ndarray, src: np.ndarray, dst: np.ndarray, num_targets: int
 ) -> dict[Any, Callable[[], Any]]:
-    """The counts of `Sample.left_out`, for the edges `src`->`dst` among `nodes` of `graph`."""
+    """The counts of `Sample.left_out`, for the edges `src`->`dst` among `nodes` of `graph`.
+
+    The edges were drawn for the first `num_targets` nodes.
+    """
 
     def drawn(ends: np.ndarray) -> np.ndarray:
         return np.bincount(ends, minlength=len(nodes))
@@ -25,6 +28,7 @@ def count_left_out(
     return {
         "indegree": lambda: graph.indegree(nodes) - drawn(dst),
         "outdegree": lambda: graph.outdegree(nodes) - drawn(src),
+        "rim": lambda: graph.indegree(nodes) * (np.arange(len(nodes)) >= num_targets),
         "loops": lambda: _loop_counts(graph.topology)[nodes] - drawn(dst[src == dst]),
     }
 

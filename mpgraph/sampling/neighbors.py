@@ -52,7 +52,7 @@ class NeighborSampler:
             if has_repeats:  # Each copy of a seed keeps its loop as a loop.
                 src = np.where(sources == nodes[dst], dst, src)
             scale = partial(_scale, self.graph, nodes, dst, np.full(num_targets, fan_out))
-            sample = Sample(scale, count_left_out(self.graph, nodes, src, dst))
+            sample = Sample(scale, count_left_out(self.graph, nodes, src, dst, num_targets))
             topology = Topology(src, dst, len(nodes), len(nodes), sample=sample)
             # The edges were drawn target by target, so they are sorted already.
             indptr = np.full(len(nodes) + 1, len(src), np.int64)
@@ -92,12 +92,12 @@ def graphsage_sample(
         limits = np.append(limits, np.full(len(nodes) - num_done, fan_out))
         nodes, src = renumber(nodes, sources, count)
         edges = np.hstack([edges, np.stack([src, dst, places])])
-        layers.append(edges)
+        layers.append((edges, len(limits)))
     node_feat = take_features(graph.node_feat, count, nodes, "node_feat")
     edge_feat = checked_features(graph.edge_feat, graph.num_edges, "edge_feat")
     subgraphs = []
-    for src, dst, places in reversed(layers):
-        left_out = count_left_out(graph, nodes, src, dst)
+    for (src, dst, places), num_targets in reversed(layers):
+        left_out = count_left_out(graph, nodes, src, dst, num_targets)
         left_out |= weigh_left_out(graph, edge_feat, nodes, dst, places)
         sample = Sample(partial(_scale, graph, nodes, dst, limits), left_out)
         topology = Topology(src, dst, len(nodes), len(nodes), sample=sample)

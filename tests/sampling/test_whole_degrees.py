@@ -138,6 +138,15 @@ def test_two_hops_with_repeated_seeds(backend):
     assert_allclose(h.numpy(), layer(GRAPH, layer(GRAPH, X)).numpy()[seeds])
 
 
+@pytest.mark.parametrize("loops", [False, True])
+@pytest.mark.parametrize("self_loop", [False, True])
+def test_more_rounds_than_hops_do_not_drain_the_rows(self_loop, loops):
+    ring = mp.Graph([(v, (v + 1) % 20) for v in range(20)]).to_undirected()
+    hop, ids, _ = graphsage_sample(ring.add_self_loops() if loops else ring, [0], [-1, -1])[0]
+    # Where all degrees are equal, the rounds leave equal rows as they are.
+    assert_allclose(nn.APPNP(self_loop=self_loop)(hop, np.ones((len(ids), 2))).numpy(), 1)
+
+
 def test_each_hop_has_the_scale_of_its_own_fan_out():
     hop, ids, _ = graphsage_sample(GRAPH, SEEDS, [1, 3])[0]
     drawn = hop.indegree() > 0
