@@ -4,7 +4,7 @@ import stat
 
 import pytest
 
-from mpgraph.atomic import replacing
+from mpgraph.atomic import current, replacing
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 
@@ -44,3 +44,10 @@ def test_the_longest_name_can_be_written(tmp_path):
     with replacing(tmp_path / ("é" * 127)) as file:
         file.write(b"text")
     assert [p.read_text() for p in tmp_path.iterdir()] == ["text"]
+
+
+def test_the_highest_version_inside_a_folder_is_the_current_one(tmp_path):
+    assert current(tmp_path) == tmp_path
+    for name in ("@version-9", "@version-10", "@version-10 copy"):
+        (tmp_path / name).mkdir()
+    assert current(tmp_path) == tmp_path / "@version-10"

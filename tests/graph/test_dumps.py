@@ -162,13 +162,13 @@ def in_use(monkeypatch):
 @pytest.mark.parametrize("name", examples())
 def test_a_dump_that_is_in_use_is_replaced_where_it_cannot_move(name, earlier, in_use, tmp_path):
     target = shutil.copytree(DATA / earlier / name, tmp_path / "g")
-    for i in range(11):
+    for i in range(3):
         in_use.update(target.rglob("x.npy"))
         g = mp.Graph([(0, i)], node_feat={"x": np.arange(i + 1)})
         assert contents(g.to_mmap(target)) == contents(g)
     assert len(list(target.rglob("edges.npy"))) == 1
     assert contents(mp.Graph.load(shutil.copytree(target, tmp_path / "copy"))) == contents(g)
-    for extra in (target / "notes.txt", target / "@version-11" / "notes.txt"):
+    for extra in (target / "notes.txt", target / "@version-3" / "notes.txt"):
         extra.write_text("mine")
         with pytest.raises(FileExistsError, match=r"notes\.txt"):
             g.dump(target)

@@ -5,6 +5,7 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
 from mpgraph.runtime import compile_source, kernel, machine, numba_internals, run
 from tests.runtime.child import ROOT, python, summed
@@ -187,3 +188,18 @@ def test_code_that_calls_the_c_library_gives_the_same_bits_without_numba(variabl
     cold, warm = (python(code, MPGRAPH_CACHE=tmp_path, **variables).split() for _ in "12")
     assert (cold[0], warm[0]) == ("True", "False")
     assert cold[1] == warm[1]
+
+
+def test_an_intel_mac_gets_a_numba_that_has_a_wheel_for_it():
+    config = ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    requirements = map(Requirement, config["options"]["install_requires"].strip().splitlines())
+    on_numba = [each for each in requirements if each.name == "numba"]
+
+    def allows(version, machine):
+        mac = {"sys_platform": "darwin", "platform_machine": machine}
+        applying = [each for each in on_numba if not each.marker or each.marker.evaluate(mac)]
+        return all(version in each.specifier for each in applying)
+
+    assert allows("0.62.1", "x86_64") and not allows("0.63.0", "x86_64")
+    assert allows("0.63.0", "arm64")
