@@ -89,6 +89,9 @@ class SparseTensor(Tensor):
         if args[0] is self and op in (ops.dropout, ops.cast, ops.detach):
             return SparseTensor(self.pattern, op(self.values, *args[1:], **attrs))
         first, *rest = operands = promoted(op, args)
+        if op is ops.where and args[1] is self and _only_clears_rows(*args):
+            kept = first.data[self.pattern.rows(), 0]
+            return SparseTensor(self.pattern, op(kept, self.values, args[2]))
         if op is ops.matmul and isinstance(first, SparseTensor) and rest[0].ndim == 2:
             # The expression is built directly, since the shapes have been checked already.
             entry = bind(first.values, Place.EDGE, False, "entry", shape=())
@@ -98,6 +101,10 @@ class SparseTensor(Tensor):
             *(Tensor.borrow(x.data) if isinstance(x, SparseTensor) else x for x in operands),
             **attrs,
         )
+
+
+def _only_clears_rows(condition: Any, matrix: SparseTensor, otherwise: Any) -> bool:
+    return np.shape(condition) == (len(matrix), 1) and type(otherwise) is int and otherwise == 0
 
 
 # Training passes the same matrix at every step. SciPy's matrices are not hashable, hence the ids.

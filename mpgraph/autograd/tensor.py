@@ -224,6 +224,14 @@ class Tensor(ArrayLike):
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else repr(self)
 
+    def __getitem__(self, key: Any) -> Self:
+        rows = super().__getitem__(key)
+        for part in key if isinstance(key, tuple) else (key,):
+            if getattr(part, "is_per_edge", False):
+                part.note_lookup(rows)
+                break
+        return rows
+
     def __setitem__(self, key: Any, value: Any) -> None:
         raise TypeError("A Tensor is never written to; build a new one with mp.where or mp.concat.")
 

@@ -82,7 +82,7 @@ class Backward:
             outputs = [Output(slot, "edges", value, value.shape)]
             self.steps.append(Step("backward_nodes", end, outputs, on_nodes=True))
         else:
-            self.steps.append(Step("backward_softmax", end, [sum_of(slot, weight * g, end)]))
+            self.steps.append(Step("backward_softmax", end, [sum_of(slot, weight * g)]))
         return leaf(slot, PLACE_OF[end], weight.shape, weight.dtype)
 
     def _add_passes(self, gradients: dict[Expr, Expr]) -> None:
@@ -99,6 +99,6 @@ class Backward:
             if x.place == Place.EDGE:
                 output = Output(slot, "edges", value, value.shape)
             else:
-                output = sum_of(slot, value, end, "total" if x.place == Place.SHARED else "sum")
+                output = sum_of(slot, value, "total" if x.place == Place.SHARED else "sum")
             outputs.setdefault(end, []).append(output)
         self.steps += [Step(f"backward_{end}", end, some) for end, some in outputs.items()]

@@ -128,11 +128,6 @@ def bind(
     return expr
 
 
-def tensor_of(expr: Expr) -> Tensor:
-    """A bound input's values. A per-edge product that has been waiting is computed now."""
-    return expr.source if isinstance(expr.source, Tensor) else expr.source()
-
-
 def constant(value: float, dtype: np.dtype) -> Expr:
     return Expr(CONSTANT, (), {"value": dtype.type(value).item()}, (), dtype)
 

@@ -38,8 +38,7 @@ def formulas(
         if output.how == "edges":
             lines.append(f"{name}{rows[Place.EDGE]} = {text}")
             continue
-        scales = [f" * {known[x].operand}" for x in output.factors]
-        scales += [f" / {known[x].operand}" for x in output.divisors]
+        scales = [f" / {known[x].operand}" for x in output.divisors]
         if output.how == "total":
             lines.append(f"{name} = sum over all rows({text}{''.join(scales)})")
         else:

@@ -37,15 +37,8 @@ class Forward:
         self.summed_weight: Expr | None = None
         self.winner: str | None = None
         root = unshaped(merge_equal(transform([root], _dropout_as_product))[0])
-        product = factors.factorise(root)
-        weights = [
-            i
-            for i, x in enumerate(product.factors)
-            if x.op is EDGE_SOFTMAX and x.attrs["end"] == end
-        ]
-        if how == "sum" and weights:
-            score = product.factors.pop(weights[0]).args[0]
-            self.root = self._softmax_sum(score, product, root)
+        if how == "sum" and (found := factors.scaled_softmax(root, end)):
+            self.root = self._softmax_sum(*found, root)
         else:
             [self.root] = self._resolve_softmaxes([root])
             name = "each_row" if how == "edges" else f"reduce_{how}"
@@ -54,11 +47,8 @@ class Forward:
     def _output(self, root: Expr) -> Output:
         how, end = self.how, self.end
         if how == "mean":
-            return sum_of(
-                "out", root / leaf(("degree", end, root.dtype), PLACE_OF[end], (), root.dtype), end
-            )
-        if how == "sum":
-            return sum_of("out", root, end)
+            degree = leaf(("degree", end, root.dtype), PLACE_OF[end], (), root.dtype)
+            return Output("out", "sum", root, root.shape, divisors=[degree])
         if how in ("max", "min") and root.tracked:
             is_gathered = root.op is INPUT and END_OF.get(root.place, end) != end
             self.winner = "winning_node" if is_gathered else "winning_edge"
@@ -87,17 +77,19 @@ class Forward:
 
         return transform(roots, resolve)
 
-    def _softmax_sum(self, score: Expr, rest: factors.Product, root: Expr) -> Expr:
+    def _softmax_sum(self, score: Expr, scalings: factors.Scalings, root: Expr) -> Expr:
         """sum(softmax(s) * x) == sum(exp(s - top) * x) / total, in a single pass."""
-        count = len(rest.factors)
-        score, *parts = self._resolve_softmaxes([score, *rest.factors, *rest.divisors])
+        score, *parts = self._resolve_softmaxes([score, *(part for _, part in scalings)])
         outputs, weight = self._statistics(score, self.end)
 
-        def times_rest(first: Expr) -> Expr:
-            product = factors.Product([first, *parts[:count]], parts[count:])
-            return factors.multiply_out(product, root)
+        def times_rest(product: Expr) -> Expr:
+            for (op, _), part in zip(scalings, parts):
+                product = op(product, part)
+            return product
 
-        unscaled, total = outputs[1].value, ops.maximum(weight.args[2], 1)
+        # Each exp is at most 1, so over the degree they sum to at most 1 and nothing can overflow.
+        share = leaf(("inverse_degree", self.end, root.dtype), PLACE_OF[self.end], (), root.dtype)
+        unscaled, total = outputs[1].value * share, ops.maximum(weight.args[2], 1) * share
         outputs.append(Output("out", "sum", times_rest(unscaled), root.shape, divisors=[total]))
         self.steps.append(Step("softmax_sum", self.end, outputs))
         self.summed_weight = weight
@@ -109,10 +101,9 @@ def unshaped(expr: Expr) -> Expr:
     return expr.args[0] if expr.op is ops.reshape else expr
 
 
-def sum_of(slot: Hashable, value: Expr, end: str, how: str = "sum") -> Output:
+def sum_of(slot: Hashable, value: Expr, how: str = "sum") -> Output:
     value = unshaped(value)
-    inside, outside = factors.pull_out(value, PLACE_OF[end])
-    return Output(slot, how, inside, value.shape, outside.factors, outside.divisors)
+    return Output(slot, how, value, value.shape)
 
 
 def _dropout_as_product(expr: Expr) -> Expr:

@@ -68,7 +68,7 @@ class Kernel:
 
     @staticmethod
     def _allocate(output: Output, domain: Domain, walk: Walk, chunks: int, slots: Slots) -> None:
-        slot, how, value, shape, _, _, winner = output
+        slot, how, value, shape, _, winner = output
         if how == "total":
             slots[slot] = np.zeros((chunks, *shape), value.dtype)
             return

@@ -22,15 +22,14 @@ class Output(NamedTuple):
     how: str
     value: Expr
     shape: Shape
-    factors: Sequence[Expr] = ()  # Applied to each row's sum.
-    divisors: Sequence[Expr] = ()
+    divisors: Sequence[Expr] = ()  # Applied to each row's sum.
     # For a max or min, a slot for the first edge that has it: "winning_edge" gets that edge's id,
     # and "winning_node" the node at its other end.
     winner: str | None = None
 
     @property
     def parts(self) -> list[Expr]:
-        return [self.value, *self.factors, *self.divisors]
+        return [self.value, *self.divisors]
 
 
 def start_value(how: str, dtype: np.dtype) -> Any:

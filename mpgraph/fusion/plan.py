@@ -13,7 +13,7 @@ import numpy as np
 from mpgraph.autograd import Tensor
 from mpgraph.autograd.tensor import result
 from mpgraph.fusion.backward import Backward
-from mpgraph.fusion.expr import Expr, Signature, join, split, tensor_of
+from mpgraph.fusion.expr import Expr, Signature, join, split
 from mpgraph.fusion.forward import Forward
 from mpgraph.fusion.output import Slots
 from mpgraph.fusion.walk import Domain, Rows
@@ -82,6 +82,6 @@ def evaluate(
     signature, inputs = split(root)
     tensors, slots = [], Slots(domain, {"out": name}, reason, fill)
     for slot, x in enumerate(inputs):
-        tensors.append(tensor_of(x))
+        tensors.append(x.source)
         slots.labels[slot] = x.label
     return plan_for(signature, how, end).run(tensors, slots)

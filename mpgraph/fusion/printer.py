@@ -340,9 +340,8 @@ class StagePrinter:
         groups, lanes = self.group.tile, self.lane.tile
         if self.edges > 1:
             text = f"fold_{'max' if sink.how == 'top' else sink.how}({text}, {self.edges}, {lanes})"
-        for symbol, terms in (("*", sink.factors), ("/", sink.divisors)):
-            for term in terms:
-                text += f" {symbol} {self._value(term).spread(groups, lanes).operand}"
+        for term in sink.divisors:
+            text += f" / {self._value(term).spread(groups, lanes).operand}"
         if sink.buffer.home is Home.CHUNK:
             text = f"{self._transfer(sink.buffer, sink.view)} + {self._without_overlap(text, 0)}"
         self.outside.append(self._transfer(sink.buffer, sink.view, text))

@@ -32,8 +32,6 @@ def run(outputs: Sequence[Output], domain: Domain, walk: Walk, end: str, slots: 
             slots[output.slot][edge_ids] = values
             continue
         reduced = reduce_runs(output.how, values, walk.starts)
-        for factor in output.factors:
-            reduced = reduced * _aligned(on_rows(factor), len(shape))
         for divisor in output.divisors:
             reduced = reduced / _aligned(on_rows(divisor), len(shape))
         if output.how == "total":

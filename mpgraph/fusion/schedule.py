@@ -65,7 +65,6 @@ class Sink:
     buffer: Buffer
     view: View
     how: str = "store"
-    factors: Sequence[Term] = ()
     divisors: Sequence[Term] = ()
     winner: Buffer | None = None
 
@@ -91,7 +90,7 @@ class Stage:
     def __init__(self, sinks: list[Sink], ordered: bool) -> None:
         self.sinks = sinks
         self.terms = terms_of([sink.value for sink in sinks])
-        scales = terms_of([term for sink in sinks for term in (*sink.factors, *sink.divisors)])
+        scales = terms_of([term for sink in sinks for term in sink.divisors])
         accesses = [(term.buffer, term.view) for term in self.terms + scales if term.buffer]
         accesses += [(sink.buffer, sink.view) for sink in sinks]
         cost = sum(term.op.cost for term in self.terms)
@@ -158,8 +157,7 @@ class Schedule:
             output.slot, home, math.prod(shape), value.dtype
         )
         how = {"edges": "store", "total": "sum"}.get(output.how, output.how)
-        count = len(output.factors)
-        sink = Sink(axes, value, buffer, view_of(shape), how, scales[:count], scales[count:])
+        sink = Sink(axes, value, buffer, view_of(shape), how, scales)
         if output.winner:
             sink.winner = Buffer(output.winner, home, buffer.width, np.dtype(np.uint32))
             self._buffers[output.winner, None] = sink.winner
@@ -251,9 +249,8 @@ class Schedule:
                 unwritten = {other.buffer for other in waiting}
                 # A sum is scaled after the loop, when the stage's earlier sums are known.
                 unfinished = {other.buffer for other in waiting if other not in chosen}
-                scales = [*sink.factors, *sink.divisors]
                 if sink.axes == axes and not (
-                    _reads([sink.value]) & unwritten or _reads(scales) & unfinished
+                    _reads([sink.value]) & unwritten or _reads(sink.divisors) & unfinished
                 ):
                     chosen.append(sink)
             return chosen

@@ -158,6 +158,9 @@ class EdgeValue(Tensor):
             return {"axis": tuple(i - 1 for i in attrs["axis"])}
         return None
 
+    def note_lookup(self, rows: Tensor) -> None:
+        report.add_array(rows.shape, "an edge value picks it from a table")
+
     def _check_index(self, key: tuple[Any, ...]) -> None:
         if key and isinstance(key[0], np.ndarray) and key[0].dtype.kind == "U":
             raise KeyError(
@@ -214,15 +217,10 @@ class EdgeValue(Tensor):
 
     def _matmul(self, a: Tensor, b: Tensor) -> Tensor:
         if isinstance(a, EdgeValue) and a.ndim > 1 and not isinstance(b, EdgeValue) and b.ndim == 2:
-            if a.dtype.kind != "f":  # The rewrites may pass through float64, which would round.
-                return (a[..., None] * b).sum(-2).astype(a.dtype)
-            # An earlier product that still waits is needed now. Left waiting, hundreds would nest.
-            for part in in_order([a.expr]):
-                if isinstance(part.source, rewrites.EdgeProduct):
-                    part.source()
             recording = grad_enabled()
             weight = bind(b, Place.SHARED, recording).source
-            return self._bounded(rewrites.Projection(self.domain)(a._operand(recording), weight))
+            product = rewrites.project(a._operand(recording), weight, self.domain)
+            return self._bounded(product.astype(a.dtype))
         if all(x.ndim > 2 for x in (a, b) if isinstance(x, EdgeValue)):
             # A matrix of its own for each edge: multiply and sum, within the kernel.
             return (a[..., None] * b[..., None, :, :]).sum(-2).astype(a.dtype)

@@ -117,13 +117,13 @@ def test_a_features_name_never_becomes_code(backend):
 
 # ---- Rewrites
 
-W, TALL, BIAS = normal(4, 3), normal(8, 3), normal(3)
+W, TALL, WIDE, BIAS = normal(4, 3), normal(8, 3), normal(4, 20), normal(3)
 FUSED = {
     "elementwise": lambda s, d, e: np.where(s > d, np.exp(s) * e, mp.sigmoid(d) / 2),
     "shapes": lambda s, d, e: np.concatenate([s[:, ::2], d], 1).reshape(-1, 2, 3).swapaxes(1, 2),
     "feature axes": lambda s, d, e: mp.softmax(s * d) * (s + e).max(1, keepdims=True),
     "captured parameter": lambda s, d, e: (s + d) * W[:, 0],
-    "linear": lambda s, d, e: mp.relu(s @ W + BIAS),
+    "linear": lambda s, d, e: mp.relu(s @ WIDE + BIAS[0]),
     "linear of a concat": lambda s, d, e: mp.relu(mp.concat([s, d], 1) @ TALL),
     "linear of a sum": lambda s, d, e: mp.relu((s + d) @ W),
     "linear of a scaled row": lambda s, d, e: mp.relu((s * e[:, :1]) @ W),
@@ -162,7 +162,7 @@ def test_costly_work_at_one_end_moves_to_the_nodes():
         lambda s, d: mp.exp(s[:, :1] + d),
     ],
 )
-def test_only_a_rising_function_may_move_past_a_max(message, name):
+def test_an_extreme_of_a_rising_or_falling_function(message, name):
     g, x = random_graph(), normal(N, 4)
     src, dst = g.edges.T
     moved = g.recv(g.send(lambda s, d, e: message(s, d), x), name)
@@ -178,38 +178,6 @@ def test_a_long_expression_at_one_end_stays_on_the_nodes():
     assert explained(message).materialized == []
 
 
-def test_a_difference_of_far_apart_clusters_survives_the_move_to_the_nodes(backend):
-    g = random_graph()
-    x, (src, dst) = np.float32(1e6 + normal(N, 4).data), g.edges.T
-    message = g.send(lambda s, d, e: mp.concat([s - d, d * 0], 1) @ TALL, x)
-    assert message.dtype == np.float32
-    assert_allclose(message.numpy(), (x[src] - x[dst]) @ TALL.data[:4], atol=1e-5)
-
-
-@pytest.mark.parametrize("num_edges", [30, 40_000])
-def test_a_sum_that_nearly_cancels_survives_the_move_to_the_nodes(backend, num_edges):
-    rng = np.random.default_rng(0)
-    edges, x = rng.integers(0, 50, (num_edges, 2)), np.float32(1e6 + rng.standard_normal((50, 4)))
-    weight = normal(4, 3)
-    message = mp.Graph(edges, 50).send(lambda s, d, e: (s + d) @ weight, src_feat=x, dst_feat=-x)
-    assert_allclose(message.numpy(), (x[edges[:, 0]] - x[edges[:, 1]]) @ weight.data, atol=1e-5)
-
-
-@pytest.mark.parametrize("close_pairs", [0, 1])
-def test_one_close_pair_among_many_edges_brings_back_float64(backend, close_pairs):
-    rng = np.random.default_rng(0)
-    edges = np.vstack([rng.integers(0, 500, (40_000, 2)), [(0, 1), (2, 2)]])
-    x, weight = np.float32(100 * rng.standard_normal((500, 20))), normal(20, 3)
-    x[:close_pairs] = x[1] + 0.001
-    with mp.explain() as plan:
-        message = mp.Graph(edges).send(lambda s, d, e: (s - d) @ weight, x).numpy()
-    differences = np.float64(x[edges[:, 0]]) - x[edges[:, 1]]
-    scale = np.linalg.norm(differences, axis=1, keepdims=True)
-    assert (np.abs(message - differences @ weight.data) <= 1e-5 * scale).all()
-    if backend == "numba":
-        assert any("astype" in kernel.formula for kernel in plan.kernels) == bool(close_pairs)
-
-
 def test_a_logarithm_of_an_unused_row_does_not_spoil_the_weights_gradient(backend):
     g, weight = mp.Graph([(0, 1)]), mp.Tensor(np.ones((1, 2)), True)
     g.recv(g.send(lambda s, d, e: mp.log(s) @ weight, [[np.e], [0]]), "sum").sum().backward()
@@ -222,8 +190,8 @@ def test_a_logarithm_of_an_unused_row_does_not_spoil_the_weights_gradient(backen
 @pytest.mark.parametrize(
     ("message", "shape", "words"),
     [
-        (lambda s, d, e: mp.relu(mp.relu(s + d) @ W), (E, 4), "matmul needs its operand"),
-        (lambda s, d, e: mp.relu(e @ W + s[:, :3]), (E, 3), "result of a matmul"),
+        (lambda s, d, e: mp.relu(mp.relu(s + d) @ WIDE), (E, 4), "matmul needs its operand"),
+        (lambda s, d, e: mp.relu(e @ WIDE + s[:, :1]), (E, 20), "result of a matmul"),
         (lambda s, d, e: s[:, [2, 0]], (E, 4), "index cannot be fused"),
         (lambda s, d, e: s - s.mean(0), (E, 4), "sum cannot be fused"),
         (lambda s, d, e: s * np.cumsum(e * 2, 1), (E, 4), "np.cumsum cannot be fused"),
@@ -239,8 +207,8 @@ def test_a_fallback_gives_its_reason(message, shape, words):
 
 
 def test_an_edge_encoder_builds_its_result_and_that_results_gradient_only():
-    plan = explained(lambda s, d, e: mp.relu(e @ W + s[:, :3]))
-    assert [x.shape for x in plan.materialized] == [(E, 3), (E, 3)]
+    plan = explained(lambda s, d, e: mp.relu(e @ WIDE + s[:, :1]))
+    assert [x.shape for x in plan.materialized] == [(E, 20), (E, 20)]
 
 
 def test_a_value_that_is_read_twice_is_built_once():

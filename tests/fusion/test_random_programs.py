@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 import mpgraph as mp
 from tests.fusion.programs import Program
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*reduce_softmax")  # Some axes have length 1.
+
 ROUNDING = {np.float32: 2e-6, np.float64: 1e-13}
 STEP = 1e-6
 
