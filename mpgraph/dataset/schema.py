@@ -14,7 +14,6 @@ from mpgraph.io.edges import EdgeList, read_edge_list
 from mpgraph.io.features import Feature, feature_matrix
 from mpgraph.io.nodes import read_ids, read_node_table
 from mpgraph.io.table import Table
-from mpgraph.io.values import first_true
 
 
 @dataclass(frozen=True)
@@ -74,10 +73,9 @@ class Schema:
 def listed_graph(edge_list: EdgeList, ids: Sequence[str], nodes: Table) -> Graph:
     """The edges just as the file lists them, between the rows of `nodes`."""
     graph = Graph(edge_list.between(ids, nodes.path), len(ids), edge_feat=edge_list.weights())
-    row = first_true(graph.edge_feat["weight"] < 0) if graph.edge_feat else None
-    if row is not None:
-        problem = "the weight is negative. To train without weights, pass --no-weight."
-        raise edge_list.table.error(row, problem)
+    if edge_list.weight is not None:
+        expected = "a weight that is not negative. To train without weights, pass --no-weight."
+        edge_list.table.expect(edge_list.weight, graph.edge_feat["weight"][:, 0] >= 0, expected)
     return graph
 
 

@@ -8,20 +8,19 @@ from os.path import basename, getsize
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from tqdm import tqdm
 
 from mpgraph.graph import Graph
-from mpgraph.io.edge_columns import USUAL_ENDS, USUAL_WEIGHTS, find_ends, split_header
-from mpgraph.io.table import Table, listing, read_table
-from mpgraph.io.values import (
-    composed,
-    factorize_ids,
-    first_true,
-    holds_numbers,
-    read_numbers,
-    require_filled,
-)
+from mpgraph.io.edge_columns import USUAL_ENDS, first_ends, named_ends, with_other_header
+from mpgraph.io.formats import read_table
+from mpgraph.io.table import Table, listing
+from mpgraph.io.values import composed, factorize_ids, holds_numbers, read_numbers
 
+USUAL_WEIGHTS = ["weight", "weights", "edgeweight", "w"]
+# An id that ends in a comment or a separator, a rule, NetworkX's {}, or a spreadsheet's error.
+STRAY_TEXT = r"^(\d+( +#( .*)?|[,;])|:?---+:?|\{\}|#(N/A|DIV/0!|REF!|VALUE!|NAME\?))$"
+NUMBER_FORMS = r"^\p{Nd}+([,\xa0]\d{3})*(\.\d+([eE]\+\d\d)?)?$"  # 1,000 and 1000.0 and 1.0e+03
 LARGE_FILE_BYTES = 10_000_000
 
 
@@ -33,15 +32,14 @@ class EdgeList:
     source: int
     target: int
     weight: int | None
-    has_header: bool
 
     def names(self) -> list[str]:
         """The header's names for the source, the target and any weight."""
-        columns = [self.source, self.target, self.weight] if self.has_header else []
+        columns = [self.source, self.target, self.weight] if self.table.has_header else []
         return [self.table.names[column] for column in columns if column is not None]
 
     def describe(self) -> str:
-        names = [repr(name) if self.has_header else name for name in self.table.names]
+        names = [repr(name) if self.table.has_header else name for name in self.table.names]
         weights = "no weights" if self.weight is None else f"weights from {names[self.weight]}"
         used = (self.source, self.target, self.weight)
         unused = [name for i, name in enumerate(self.table.names) if name and i not in used]
@@ -50,11 +48,8 @@ class EdgeList:
 
     def endpoints(self) -> tuple[np.ndarray, np.ndarray]:
         """(edges, ids): edges is [E, 2], and its values are positions in the sorted ids."""
-        ends = (self.source, self.target)
-        for column in ends:
-            require_filled(self.table, column)
-        chunks = [chunk for column in ends for chunk in self.table.columns[column].chunks]
-        codes, ids = factorize_ids(pa.chunked_array(chunks, pa.string()))
+        chunks = self.table.filled(self.source).chunks + self.table.filled(self.target).chunks
+        codes, ids = factorize_ids(pa.chunked_array(chunks))
         edges = codes.reshape(2, -1).T
         if ids.dtype.kind == "U":
             self._refuse_stray_text(edges, ids)
@@ -63,25 +58,26 @@ class EdgeList:
     def _refuse_stray_text(self, edges: np.ndarray, ids: np.ndarray) -> None:
         """Text that got among the ids by accident would pass for further nodes."""
 
-        def refuse(node: np.integer, problem: str) -> ValueError:
-            return self.table.error(int(np.argmax((edges == node).any(axis=1))), problem)
+        def refuse(nodes: np.ndarray | list, expected: str) -> None:
+            for end, column in enumerate((self.source, self.target) if len(nodes) else ()):
+                self.table.expect(column, ~np.isin(edges[:, end], nodes), expected)
 
-        header = [np.flatnonzero(ids == name) for name in self.names()[:2]]
-        if header and all(map(len, header)):
-            row = first_true((edges == np.concatenate(header)).all(axis=1))
-            if row is not None:
-                raise self.table.error(row, "the header is repeated here. Remove this line.")
-        for node in np.flatnonzero(np.strings.find(ids, " #") > 0):
-            if re.match(r"\d+ +#( |$)", ids[node]):
-                raise refuse(node, f"the id {str(ids[node])[:40]!r} ends in a comment. Remove it.")
-        pointed = np.flatnonzero(np.strings.endswith(ids, ".0"))
-        known = set(ids.tolist()) if len(pointed) else set()
-        for node in pointed:
-            if (whole := str(ids[node])[:-2]).isdigit() and whole in known:
-                raise refuse(
-                    node,
-                    f"the ids {whole}.0 and {whole} would be two nodes. Write both in one way.",
-                )
+        text = pa.array(ids)
+        stray = np.flatnonzero(pc.match_substring_regex(text, STRAY_TEXT))
+        refuse(stray, "an id alone, not a comment, a rule, an error or a further separator.")
+
+        is_plain = np.array(pc.ascii_is_decimal(text))
+        spelled = np.flatnonzero(~is_plain & pc.match_substring_regex(text, NUMBER_FORMS))
+        plain = set(ids[is_plain].tolist()) if len(spelled) else set()
+        values = {node: float(re.sub("[,\xa0]", "", ids[node])) for node in spelled}
+        twins = [node for node, value in values.items() if str(value).removesuffix(".0") in plain]
+        refuse(twins, "plain digits as elsewhere, or there would be two nodes.")
+
+        names = self.names()[:2] or ["source", "target"]
+        is_words = (ids == names[0])[edges[:, 0]] & (ids == names[1])[edges[:, 1]]
+        if is_plain.sum() > 2 >= (~is_plain).sum() and (~is_plain[edges]).sum() == 2:
+            is_words = (~is_plain[edges]).all(axis=1)  # The only words among numbers.
+        self.table.expect(self.source, ~is_words, "an id, not a header, units or a footer.")
 
     def weights(self) -> dict[str, np.ndarray]:
         """The edge features: {"weight": [E, 1]}, or nothing."""
@@ -116,7 +112,7 @@ def read_edges(
     header: bool | None = None,
     progress: bool = True,
 ) -> Graph:
-    """Read an edge list (CSV, TSV or SNAP text, gzipped or not) as a directed Graph.
+    """Read an edge list (Parquet, or CSV, TSV or SNAP text, gzipped or not) as a directed Graph.
 
     Each row is one edge, in the file's order. Nodes are numbered in the order of their ids, which
     `node_feat["id"]` holds: as int64 if all are plain integers, else as strings. Weights are in
@@ -125,6 +121,7 @@ def read_edges(
     Args:
         path: the file.
         source: the name of the column that edges start from; found from the header by default.
+            Without a header, the columns are "column 1", "column 2" and so on.
         target: likewise, of the column that they lead to.
         weight: the name of the weight column, or False for none. By default it is the column
             called "weight" or, with no header, a third column of numbers.
@@ -159,7 +156,7 @@ def read_edge_list(
     target: str | None = None,
     weight: str | bool = True,
     header: bool | None = None,
-    nodes: Sequence[str] | None = None,
+    nodes: Sequence[str] = (),
     earlier_names: Sequence[str] = (),
 ) -> EdgeList:
     """Identify the columns of an edge list; the first five arguments are those of `read_edges`.
@@ -169,28 +166,32 @@ def read_edge_list(
     """
     if (source is None) != (target is None):
         raise ValueError("Name both the source and the target column, or neither.")
-    end_names = [(source, target)] if source and target else USUAL_ENDS
-    if earlier_names and source is None:
-        end_names = [(earlier_names[0], earlier_names[1]), *end_names]
-    if header is None and (source or isinstance(weight, str)):
-        header = True
-    table, has_header = split_header(read_table(path), header, end_names, nodes)
-    if not len(table):
-        raise ValueError(f"{path} has a header but no edges.")
+    known = [[source, target]] if source and target else [earlier_names[:2], *USUAL_ENDS]
+    table = read_table(path)
+    if header is not False and source not in table.names:  # "column 2" names no header.
+        table = table.with_known_header(names for names in known if names)
+    ends = named_ends(table, known)
+    if not ends:
+        is_named = header is None and (source or isinstance(weight, str))
+        table = with_other_header(table, True if is_named else header, nodes)
+    table.check_last_row()
 
     weight_column = None
     if isinstance(weight, str):
         weight_column = table.require(weight)
-    elif has_header:
+    elif table.has_header:
         weight_column = table.find([*earlier_names[2:], *USUAL_WEIGHTS])
     elif len(table.columns) > 2 and holds_numbers(table.columns[2][:1000]):
         weight_column = 2
     if source and target:
-        ends = table.require(source), table.require(target)
-    else:
-        ends = find_ends(table, end_names, weight_column)
+        ends = [table.require(source), table.require(target)]
+    ends = ends or first_ends(table, weight_column)
     if ends[0] == ends[1]:
         raise ValueError(f"The source and the target are the same column, {source!r}.")
     if weight is False or weight_column in ends:
         weight_column = None
-    return EdgeList(table, *ends, weight_column, has_header)
+    for column, cells in enumerate(table.columns):
+        if weight is True and weight_column is None and column not in ends:
+            expected = "no NetworkX attributes. Write the file with nx.write_weighted_edgelist."
+            table.expect(column, ~pc.match_like(cells, "{%_weight_:%").to_numpy(), expected)
+    return EdgeList(table, ends[0], ends[1], weight_column)

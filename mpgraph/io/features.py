@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from mpgraph.io.table import Table, key, listing
-from mpgraph.io.values import composed, factorize, holds_numbers, read_numbers, require_filled
+from mpgraph.io.values import composed, factorize, holds_numbers, read_numbers
 
 ADVICE = "Correct it, or pass the column's name to --categorical or --ignore."
 MAX_SPARSE_DENSITY = 0.1
@@ -41,7 +41,7 @@ def choose_features(
     for column in columns:
         name = table.names[column]
         table.require(name)  # Refuses a name that two columns share.
-        require_filled(table, column, "Fill it in, or pass the column's name to --ignore.")
+        table.filled(column, "Fill it in, or pass the column's name to --ignore.")
         if column not in categorical and holds_numbers(table.columns[column]):
             features.append(numeric_feature(name, read_numbers(table, column, ADVICE)))
             continue
@@ -118,8 +118,7 @@ def category_places(
     table: Table, column: int, categories: Sequence[str], notes: list[str]
 ) -> np.ndarray:
     """Each row's position in `categories`, or -1 for a value that is not among them."""
-    require_filled(table, column)
-    codes, values = factorize(table.columns[column])
+    codes, values = factorize(table.filled(column))
     place = {category: i for i, category in enumerate(categories)}
     unseen = [value for value in values if composed(value) not in place]
     if unseen:

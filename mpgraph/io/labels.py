@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpgraph.io.table import Table, key, listing
-from mpgraph.io.values import composed, factorize, first_true
+from mpgraph.io.values import composed, factorize
 
 PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2}
 MASKS = {f"{word}mask": part for word, part in PARTS.items()}
@@ -127,20 +127,13 @@ def read_split(table: Table, columns: Sequence[int]) -> np.ndarray:
     parts = np.full(len(table), -1)
     for column in columns:
         marked = look_up(table, column, TRUTH, "true or false")
-        row = first_true(marked & (parts >= 0))
-        if row is not None:
-            raise table.error(row, f"the node is in {table.names[column]!r} and in another mask.")
+        table.expect(column, ~marked | (parts < 0), "false, as the node is in another mask.")
         parts[marked] = MASKS[key(table.names[column])]
     return parts
 
 
 def look_up(table: Table, column: int, meanings: dict, expected: str) -> np.ndarray:
     codes, words = factorize(table.columns[column])
-    row = first_true(np.array([key(word) not in meanings for word in words])[codes])
-    if row is not None:
-        raise table.error(
-            row,
-            f"{table.names[column]!r} is {words[codes[row]][:40]!r}; expected {expected}. "
-            "If this column is no split, leave it out with --ignore.",
-        )
+    is_known = np.array([key(word) in meanings for word in words])[codes]
+    table.expect(column, is_known, f"{expected}. If this column is no split, pass it to --ignore.")
     return np.array([meanings[key(word)] for word in words])[codes]

@@ -10,9 +10,10 @@ import scipy.sparse
 
 from mpgraph.io.edges import read_edge_list
 from mpgraph.io.features import Feature, feature_matrix
+from mpgraph.io.formats import read_table
 from mpgraph.io.nodes import read_ids
-from mpgraph.io.table import Table, read_table
-from mpgraph.io.values import encode, require_filled
+from mpgraph.io.table import Table
+from mpgraph.io.values import encode
 
 
 class Linqs(NamedTuple):
@@ -33,8 +34,7 @@ def read_linqs(content: str | PathLike, cites: str | PathLike | None = None) -> 
     table = read_content(content)
     ids = read_ids(table, 0)
     words = feature_matrix(table, [Feature(name) for name in table.names[1:-1]], [])
-    require_filled(table, -1)
-    labels, class_names = encode(table.columns[-1])
+    labels, class_names = encode(table.filled(-1))
     citations = read_edge_list(cites or Path(content).with_suffix(".cites"), header=False)
     edges = citations.between(ids, table.path)
     words = scipy.sparse.csr_matrix(words)

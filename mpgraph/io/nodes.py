@@ -9,14 +9,15 @@ from typing import Self
 import numpy as np
 import pyarrow.compute as pc
 
+from mpgraph.io.formats import read_table
 from mpgraph.io.labels import find_split_columns
-from mpgraph.io.table import Table, key, read_table
-from mpgraph.io.values import factorize, require_filled
+from mpgraph.io.table import Table, listing
+from mpgraph.io.values import factorize
 
 USUAL_IDS = ["id", "nodeid", "node"]
 ID_ENDING = r"([_ -](?i:id)|[a-z]I[dD])$"
 # Such a column holds row numbers, or follows a trailing separator.
-UNNAMED = ("", "Unnamed: 0")
+UNNAMED = ("", "#", "Unnamed: 0")
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,12 @@ def find_id_column(table: Table, free: Sequence[int]) -> int:
         decimals = pc.match_substring_regex(table.columns[free[1]], r"^[-+]?\d*[.,]\d")
         if not pc.any(decimals).as_py():
             return free[1]
+    first = table.columns[free[0]]
+    for column in filter(is_distinct, free[1:2]):
+        cells = table.columns[column]
+        if pc.all(pc.is_in(cells, first.combine_chunks())).as_py() and not cells.equals(first):
+            names = listing(table.names[i] for i in free[:2])
+            raise ValueError(f"{table.path}: either of {names} may hold the ids. Pass one to --id.")
     return free[0]
 
 
@@ -74,27 +81,19 @@ def holds_row_numbers(table: Table, column: int) -> bool:
 
 def read_node_table(path: str | PathLike, known_column: str) -> Table:
     """The rows below the header, which is the first row that names `known_column`."""
-    table = read_table(path, may_stand_alone=known_column)
-    rows = table.head()
-    filled = [i for i, row in enumerate(rows) if sum(map(bool, row)) > 1] or [0]
-    named = (i for i in filled if key(known_column) in map(key, rows[i]))
-    table = table.below_header(next(named, filled[0]))
+    table = read_table(path, known_column).with_known_header([[known_column]])
+    if not table.has_header:  # Then the message lists what seems to be the header.
+        table = table.below_header(int(np.argmax([any(row[1:]) for row in table.head()])))
     table.require(known_column)
-    if not len(table):
-        raise ValueError(f"{path} has a header but no nodes.")
+    table.check_last_row()
     return table
 
 
 def read_ids(table: Table, column: int) -> list[str]:
     """The ids as they are written, checked to be present and distinct."""
-    require_filled(table, column)
-    codes, distinct = factorize(table.columns[column])
-    if len(distinct) < len(codes):
-        _, first_rows = np.unique(codes, return_index=True)
-        row = int(np.argmax(first_rows[codes] != np.arange(len(codes))))
-        raise table.error(
-            row,
-            f"the id {distinct[codes[row]][:40]!r} (column {table.names[column]!r}) is already on "
-            f"line {table.line(first_rows[codes[row]])}. Each node needs one row.",
-        )
+    codes, _ = factorize(table.filled(column))
+    first_rows = np.unique(codes, return_index=True)[1][codes]
+    is_first = first_rows == np.arange(len(codes))
+    earlier = f"{table.unit} {table.lines[first_rows[np.argmin(is_first)]]}"
+    table.expect(column, is_first, f"a new id, but this is already on {earlier}.")
     return table.columns[column].to_pylist()

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from mpgraph.atomic import replacing
-from mpgraph.io.values import NUMBER
+from mpgraph.io.table import NUMBER
 
 
 def write_predictions(
@@ -30,5 +30,6 @@ def write_predictions(
 
 def as_text(cell: str) -> str:
     """`cell`, behind an apostrophe if a spreadsheet would run it as a formula."""
-    start = unicodedata.normalize("NFKC", cell[:1])
-    return "'" + cell if start in tuple("=+-@\t\r") and not re.fullmatch(NUMBER, cell) else cell
+    bare = cell.lstrip("'")  # '@bob gets one more, or it could not be told from @bob.
+    start = unicodedata.normalize("NFKC", bare[:1])
+    return "'" + cell if start in tuple("=+-@\t\r") and not re.fullmatch(NUMBER, bare) else cell

@@ -26,6 +26,8 @@ def load(tmp_path):
         NODES,
         "\ufeffPeople\r\n\r\n" + NODES.replace(",", ";").replace("\n", "\r\n"),
         "People,,,\n,about,about,\n" + NODES + ",,,\n",
+        "# " + NODES,
+        "#,id,age,city,label\n1,007,10,Köln,b\n2,7,10,Rome,a\n3,NA,30,Köln,\n4,x,30,Rome,b\n",
         NODES.replace("id,age,city,label", "ID, Age, City, Label"),
         NODES.replace("Köln,\n", "Ko\u0308ln,\n"),
         "label,city,age,id\nb,Köln,10,007\na,Rome,10,7\n,Köln,30,NA\nb,Rome,30,x\n",
@@ -111,11 +113,11 @@ def test_the_random_split_is_stratified_and_seeded():
     [
         ({"edges": EDGES + "\n7,07\n"}, "edges.csv, line 5: '07' is not a node of .*nodes.csv"),
         ({"edges": "8,9\n7,7\n"}, "edges.csv, line 1: '8' is not a node"),
-        ({"edges": "7,x,1\nx,7,-1\n"}, "line 2: the weight is negative"),
-        ({"nodes": NODES + "7,1,Rome,a\n"}, "line 6: the id '7' .* is already on line 3"),
-        ({"nodes": NODES + ",1,Rome,a\n"}, "line 6: the value of 'id' is missing"),
-        ({"nodes": NODES + "y,,Rome,a\n"}, "line 6: the value of 'age' is missing"),
-        ({"nodes": NODES + "y,1,,a\n"}, "line 6: the value of 'city' is missing"),
+        ({"edges": "7,x,1\nx,7,-1\n"}, "line 2: .* a weight that is not negative"),
+        ({"nodes": NODES + "7,1,Rome,a\n"}, "line 6: 'id' is '7'.* is already on line 3"),
+        ({"nodes": NODES + ",1,Rome,a\n"}, "line 6: 'id' is missing"),
+        ({"nodes": NODES + "y,,Rome,a\n"}, "line 6: 'age' is missing"),
+        ({"nodes": NODES + "y,1,,a\n"}, "line 6: 'city' is missing"),
         ({"nodes": NODES + "y,NA,Rome,a\n"}, "line 6: 'age' is 'NA'"),
         ({"nodes": NODES + "y,12 years,Rome,a\n"}, "line 6: 'age' is '12 years'"),
         ({"nodes": NODES.replace("city", "age")}, "2 columns named 'age'"),
@@ -207,7 +209,7 @@ def test_a_split_under_another_name_is_the_split(load, split):
 @pytest.mark.parametrize(
     "columns, options, message",
     [
-        ({"train_mask": "11", "test_mask": "01"}, {}, "line 3: .* and in another mask"),
+        ({"train_mask": "11", "test_mask": "01"}, {}, "line 3: .* is in another mask"),
         ({"one": ["train", "test"], "two": ["test", "train"]}, {}, "could be the split"),
         ({}, {"split": "label"}, "both the split and the labels"),
     ],
@@ -220,6 +222,8 @@ def test_an_unclear_split_is_refused(load, columns, options, message):
 def test_row_numbers_are_not_taken_for_the_ids(load):
     assert load(",user,label\n0,2,a\n1,0,b\n2,1,a\n", "0,1\n").ids == ["2", "0", "1"]
     assert load(",height,label\n0,1.5,a\n1,1.7,b\n", "0,1\n").ids == ["0", "1"]
+    with pytest.raises(ValueError, match="either of 'row', 'user' may hold the ids"):
+        load("row,user,label\n0,2,a\n1,0,b\n2,1,a\n", "0,1\n")
 
 
 def test_names_are_left_out_though_two_people_share_one(load):

@@ -1,0 +1,104 @@
+"""Tables that would pass for an edge list when its ends are taken by position."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mpgraph.io.table import Rows, Table, is_number, listing, shape
+
+COMPARED_ROWS, COMPARED_COLUMNS = 1_000_000, 8
+ZERO = r"0[0.e+]*"
+YES_OR_NO = r"(?i)|[01]([.,]0+(e\+00)?)?|true|false|x"
+# An id with a separator in it, as in "1 2", "1:" and "(1, 2)", or an arrow.
+NO_ID = r"[\d.]+[\s,|][\s\d.,|]*|.*[,;:]|\(.*,.*\)|<\w+|[-=<>]{2,}"
+
+
+def is_array(table: Table) -> bool:
+    """Whether it may be an adjacency matrix or a [2, E] array, with or without labels."""
+    rows = table.head()
+    if not any(row[-1] for row in rows):  # After a trailing separator.
+        rows = [row[:-1] for row in rows]
+    height = len(table)
+    if height < 2 or (width := len(rows[0])) < 3:
+        return False
+    if height == 2:
+        return len(kinds(cell for row in rows for cell in (row if width == 3 else row[1:]))) == 1
+    inner = {cell for row in rows[1:] for cell in row[1:]}
+    is_binary = all(re.fullmatch(YES_OR_NO, cell) for cell in inner)
+    if width == 3:  # Three edges with weights are square too.
+        has_no_loops = height == 3 and all(re.fullmatch(ZERO, rows[i][i]) for i in range(3))
+        return height == 3 and (is_binary or has_no_loops or rows == list(zip(*rows)))
+    holds_numbers = all(is_number(cell.replace(",", ".") or "0") for cell in inner)
+    zeros = sum(all(re.fullmatch(ZERO, cell) for cell in row[:2]) for row in rows)
+    return is_binary or 2 * zeros > len(rows) or (holds_numbers and height <= width + 1)
+
+
+def may_be_column_numbers(rows: Rows) -> bool:
+    """pandas heads unnamed columns 0,1. But lists that are in order often begin with that edge."""
+    names = list(rows[0][1:] if rows[0][0] == "" else rows[0])
+    if len(names) < 2 or names != [str(number) for number in range(len(names))]:
+        return False
+    if len(rows[0]) > 2 or rows[0] in rows[1:] or not all(c.isdecimal() for r in rows for c in r):
+        return True
+    ids = np.array(rows, float)
+    is_sorted = ids[1, 0] <= 2 and (np.diff(ids[:, 0]) >= 0).all()
+    is_numbered_as_met = np.diff(np.maximum.accumulate(ids.ravel())).max() <= 1
+    return not (is_sorted or is_numbered_as_met)
+
+
+def doubt_about(table: Table, ends: Sequence[int], free: Sequence[int]) -> str | None:
+    """Why `ends` may be the wrong two of the `free` columns."""
+    top = table.head()[0]
+    odd = [top[end] for end in ends if re.fullmatch(NO_ID, top[end])]
+    if len(odd) == 1 and not table.has_header:
+        return f"{odd[0][:40]!r} is no single id. Use one separator, and nothing else, between ids."
+    if len(table) > 4 and not table.has_header and top[1] == str(len(table) - 1):
+        ids = [float(cell) for row in table.head()[1:] for cell in row[:2] if is_number(cell)]
+        if ids and top[0].isdecimal() and 0 <= int(top[0]) - max(ids) <= 1 + len(table) // 100:
+            return "its first row may count the nodes and edges."
+    columns = sorted({*ends, *(i for i in free[:COMPARED_COLUMNS] if table.keys[i])})
+    if len(columns) == 2:
+        return None
+    values = {i: pc.unique(table.columns[i][:COMPARED_ROWS]) for i in columns}
+    later = [i for i in columns if i > ends[1]]
+    if later and may_be_row_numbers(table, {i: values[i] for i in (*ends, later[0])}):
+        return f"{table.names[ends[0]]!r} may hold row numbers."
+
+    # Ends share their ids. In year,user,friend the first two columns do not. Two columns of yes
+    # and no also share their values, so a pair must name many nodes.
+    fewest = min(20, *(len(values[i]) for i in ends))
+    pairs = combinations([i for i in columns if len(values[i]) >= fewest], 2)
+    shared, best = max((overlap(values[i], values[j]), (i, j)) for i, j in pairs)
+    if shared <= max(0.3, 2 * overlap(*(values[i] for i in ends))):
+        return None
+    first, likelier = (listing(table.names[i] for i in pair) for pair in (ends, best))
+    return f"the edges' ends could be {first} or {likelier}."
+
+
+def may_be_row_numbers(table: Table, values: dict[int, pa.Array]) -> bool:
+    """Whether the first of three columns, given with their distinct values, numbers the rows."""
+    first, second, third = ([row[i] for row in table.head()] for i in values)
+    one, two, three = values.values()
+    if len(one) < max(3, min(len(table), COMPARED_ROWS)) or kinds(second) != kinds(third):
+        return False
+    before, after = overlap(one, two), overlap(two, three)
+    is_path = before > after and second[:-1] == first[1:]
+    if is_path or (table.has_header and before > 2 * after):  # As in node,parent,depth.
+        return False
+    digits = pc.replace_substring_regex(one, r"^\pL+_?", "")
+    numbers = np.array([float(cell) for cell in digits.to_pylist() if is_number(cell)])
+    return before < after or (len(numbers) == len(one) and np.ptp(numbers) == len(one) - 1)
+
+
+def overlap(one: pa.Array, other: pa.Array) -> float:
+    shared = pc.sum(pc.is_in(one, other)).as_py()
+    return shared / (len(one) + len(other) - shared)
+
+
+def kinds(cells: Iterable[str]) -> set[str]:
+    """Which of text, whole numbers and other forms of number are among `cells`."""
+    return {shape(cell) if is_number(cell.replace(",", ".")) else "text" for cell in cells}

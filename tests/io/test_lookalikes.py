@@ -1,0 +1,222 @@
+"""Files that would pass for another graph are read right, or refused with their cause."""
+
+import csv
+import io
+import json
+import pickle
+
+import networkx as nx
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from mpgraph.dataset import TableDataset
+from mpgraph.io import read_edges
+
+EDGES = [[3, 4], [4, 5], [5, 3], [2, 3], [0, 2], [7, 1], [1, 6]]
+GRAPH = nx.DiGraph([(u, v, {"weight": u + 2}) for u, v in EDGES])
+MATRIX = nx.to_numpy_array(GRAPH, range(8))
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, **options):
+        (tmp_path / "edges.txt").write_bytes(text if isinstance(text, bytes) else text.encode())
+        graph = read_edges(tmp_path / "edges.txt", **options)
+        weights = graph.edge_feat["weight"][:, 0].tolist() if graph.edge_feat else None
+        return graph.node_feat["id"][graph.edges].tolist(), weights
+
+    return read
+
+
+def lines(form):
+    return "".join(form.format(i=i, u=u, v=v) + "\n" for i, (u, v) in enumerate(EDGES))
+
+
+def saved(save):
+    file = io.BytesIO()
+    save(file)
+    return file.getvalue()
+
+
+def array(values, **options):
+    return saved(lambda file: np.savetxt(file, values, **options))
+
+
+def parquet(table):
+    return saved(lambda file: pyarrow.parquet.write_table(pa.table(table), file))
+
+
+REFUSED = {
+    "adjacency matrix": [
+        array(MATRIX),
+        array(MATRIX > 0, fmt="%d", delimiter=","),
+        array(MATRIX[:, :5], fmt="%d"),
+        array(MATRIX, fmt="%d", header="0 1 2 3 4 5 6 7", comments=""),
+        "0,1,1\n1,0,0\n1,0,0\n",
+        "0 2 5\n1 0 0\n3 4 0\n",
+        ";a;b;c\na;;0,5;\nb;;;2\nc;1;;\n",
+        ",a,b,c\na,,x,\nb,,,x\nc,x,,\n",
+    ],
+    r"\[2, E\] array": [
+        array(np.transpose(EDGES), fmt="%d"),
+        array(np.transpose(EDGES[:4])),
+        "3 1 2\n1 2 0\n",
+        "source,3,4,5\ntarget,4,5,3\n",
+        "ann,bob,cy\nbob,cy,ann\n",
+        ",0,1,2,3\n0,3,4,5,2\n1,4,5,3,3\n",
+    ],
+    "line 1: .*'0', '1'.* could be a header": [
+        "0,1\n" + lines("{u},{v}"),
+        ",0,1\n" + lines("{i},{u},{v}"),
+        "0\t1\t2\n" + lines("{u}\t{v}\t0.5"),
+        "0,1\nann,bob\nbob,cy\n",
+        "0,1\n0,1\n0,2\n1,2\n",
+        "0,1\n101,205\n205,300\n",
+    ],
+    "'1', '2' could be a header": ["1,2\nann,bob\nbob,cy\n"],
+    "may hold row numbers": [
+        lines("{i},{u},{v}"),
+        lines("{i} {u} {v} 0.5"),
+        lines("e{i},n{u},n{v}"),
+        '"user" "friend"\n' + lines('"{i}" {u} {v}'),
+        "line,a,b\n" + lines("{i},1{u},10{v}"),
+        "0,3,4\n1,4,5\n2,5,3\n3,2,3\n6,1,6\n",
+    ],
+    "NetworkX": [
+        *(saved(lambda f, d=d: nx.write_edgelist(GRAPH, f, delimiter=d)) for d in " ,\t"),
+        "1,2,{}\n" * 2000 + "3,4,{'weight': 2}\n",
+        "source,target,data\n" + lines("{u},{v},{{'weight': 2}}"),
+        lines('{u}\t{v}\t{{"weight": 2}}'),
+    ],
+    "tuples": [
+        lines("({u}, {v})"),
+        lines("('n{u}', 'n{v}'),"),
+        lines("(np.int64({u}), np.int64({v}))"),
+        "source,target\n" + lines("[{u}, {v}]"),
+        f"edges = {EDGES}",
+        str(np.array(EDGES)),
+    ],
+    "JSON": [
+        lines('{{"source":{u},"target":{v}}}'),
+        lines('{{"source":{u},"target":{v}}}').encode("utf-16"),
+        json.dumps([{"source": u, "target": v} for u, v in EDGES], indent=2),
+    ],
+    "no single id": [lines("{u} {v}\t1"), lines("{u} -> 1{v}"), lines("<{u},{v}>")],
+    "separator may be ',' or a space": ["ann bob 0,5\nbob cy 1,5\n"],
+    "not two ends": ["target,weight\n" + lines("{v},{u}")],
+    "header, units or a footer": [
+        "source,target\n-,-\n" + lines("{u},{v}"),
+        lines("{u},{v}") + "from,to\n",
+        lines("{u} {v}") + "(7 rows)\n",
+    ],
+    "two nodes": ["1.0E+01,20\n20,10\n", "20,10\n\uff11\uff10,20\n", "3000;2\n2;3,000\n"],
+    "count the nodes and edges": ["8 7\n" + lines("{u} {v}")],
+    "an id alone": ["| source | target |\n|---|---|\n" + lines("| {u} | {v} |")],
+    "GML": [saved(lambda file: nx.write_gml(GRAPH, file))],
+    "GraphML": [saved(lambda file: nx.write_graphml_xml(GRAPH, file))],
+    "Pajek": [saved(lambda file: nx.write_pajek(GRAPH, file)), "% note\n*Vertices 2\n1 a\n2 b\n"],
+    "DOT": ["digraph G {\n" + lines("{u} -> {v};") + "}"],
+    "DIMACS": ["c note\np edge 8 7\n" + lines("e {u} {v}")],
+    "xlsx": [b"PK\x03\x04\xff\xfe"],
+    "NumPy file or a pickle": [saved(lambda file: np.save(file, MATRIX)), pickle.dumps(EDGES)],
+    "not a Parquet table": [parquet({"a": [1]})[:-9], parquet({"a": [1], "b": [[2]]})],
+    "row 2: 'target' is missing": [parquet({"source": [1, 2], "target": [2, None]})],
+}
+
+
+@pytest.mark.parametrize(
+    "cause, number", [(cause, i) for cause, files in REFUSED.items() for i in range(len(files))]
+)
+def test_the_refusal_names_the_cause(read, cause, number):
+    with pytest.raises(ValueError, match=cause):
+        read(REFUSED[cause][number])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#,source,target\n" + lines("{i},{u},{v}"),
+        "#\tuser\tfriend\n" + lines("{i}\t{u}\t{v}"),
+        "No.,user,friend\n" + lines("{i},{u},{v}"),
+        "# of calls,source,target\n" + lines("9{u},{u},{v}"),
+        "#target,source\n" + lines("{v},{u}"),
+        "# target source\n# made today\n\n" + lines("{v} {u}"),
+        "# src dst time\n" + lines("{u} {v} 100{i}"),
+        "# settings {'k': 2}\n" + lines("{u} {v} {{}}"),
+        lines("{u},{v},a;b"),
+        parquet({"kind": ["x"] * 7, "dst": [v for _, v in EDGES], "src": [u for u, _ in EDGES]}),
+    ],
+    ids=range(10),
+)
+def test_the_right_columns_are_found(read, text):
+    assert read(text) == (EDGES, None)
+
+
+@pytest.mark.parametrize(
+    "text, edges, weights",
+    [
+        ("0,1\n1,2\n2,0\n", [[0, 1], [1, 2], [2, 0]], None),
+        ("0 1\n0 9\n1 7\n", [[0, 1], [0, 9], [1, 7]], None),
+        ("0,1,5\n1,2,3\n2,0,1\n", [[0, 1], [1, 2], [2, 0]], [5, 3, 1]),
+        ("0 7 .5\n1 3 .5\n2 7 2.5\n", [[0, 7], [1, 3], [2, 7]], [0.5, 0.5, 2.5]),
+        ("1|2|0,5\n2|3|1,5\n", [[1, 2], [2, 3]], [0.5, 1.5]),
+        ("source target weight\nann bob 0,5\n", [["ann", "bob"]], [0.5]),
+        ("Lee, A;Ray, B\nRay, B;Lee, A\n", [["Lee, A", "Ray, B"], ["Ray, B", "Lee, A"]], None),
+        ("a|1|x,a|2|x\na|2|x,a|1|x\n", [["a|1|x", "a|2|x"], ["a|2|x", "a|1|x"]], None),
+        ("(0, 0)\t(0, 1)\n(0, 1)\t(0, 0)\n", [["(0, 0)", "(0, 1)"], ["(0, 1)", "(0, 0)"]], None),
+        ('source,target\n"a\nb",c\n', [["a\nb", "c"]], None),
+        ("PAR1\tPAR2\nPAR2\tPAR3\n", [["PAR1", "PAR2"], ["PAR2", "PAR3"]], None),
+        ('source,target\n%,a\n# x,y\n"# of us",#\n', [["%", "a"], ["# of us", "#"]], None),
+    ],
+)
+def test_lists_that_only_resemble_something_else_load(read, text, edges, weights):
+    assert read(text) == (edges, weights)
+
+
+def test_the_caller_settles_a_doubt(read):
+    assert read("0,1\n" + lines("{u},{v}"), header=True) == (EDGES, None)
+    assert read("0,1\n" + lines("{u},{v}"), header=False) == ([[0, 1], *EDGES], None)
+    assert read(lines("{i},{u},{v}"), source="column 2", target="column 3") == (EDGES, None)
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize(
+    "note",
+    [
+        "1,2,3\n4,5,6",
+        "a\n# b\n% c",
+        "a;b\n\nc;d",
+        'a, "b"\r\n',
+        "x, y\n" * 300,
+        "x" * 140_000 + "\n",
+    ],
+    ids=range(6),
+)
+def test_line_breaks_in_cells(read, separator, note):
+    file = io.StringIO()
+    rows = [["source", "note\n(free)", "target"], *([u, note, v] for u, v in EDGES)]
+    csv.writer(file, delimiter=separator).writerows(rows)
+    assert read(file.getvalue()) == (EDGES, None)
+    last = len(file.getvalue().splitlines()) + 1
+    with pytest.raises(ValueError, match=f"line {last}: 'target' is missing"):
+        read(file.getvalue() + f"1{separator}{separator}\n")
+
+
+def test_an_open_quote_cannot_swallow_rows(read):
+    for count in (2, 1_500_000):  # The second is longer than one of Arrow's blocks.
+        with pytest.raises(ValueError, match="line 3: a quoted cell does not end"):
+            read('source,target,note\n1,2,x\n2,3,"y\n' + "3,4,z\n" * count, progress=False)
+
+
+def test_a_node_table_in_parquet(tmp_path):
+    columns = {"age": [1.0, 3.0], "label": [7, 8], "train_mask": [True, False]}
+    table = pa.table(columns | {"__index_level_0__": ["bob", "ann"]})
+    table = table.replace_schema_metadata({"pandas": '{"index_columns": ["__index_level_0__"]}'})
+    (tmp_path / "nodes").write_bytes(parquet(table))
+    (tmp_path / "edges").write_bytes(parquet({"from": ["ann"], "to": ["bob"]}))
+    data = TableDataset(tmp_path / "edges", tmp_path / "nodes", directed=True)
+    assert (data.ids, data.class_names) == (["bob", "ann"], ["7", "8"])
+    assert (data.features.tolist(), data.train_index.tolist()) == ([[-1], [1]], [0])
+    assert data.graph.edges[0].tolist() == [1, 0]
