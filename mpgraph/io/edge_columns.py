@@ -1,5 +1,6 @@
 """Decides whether an edge list has a header and which columns are the ends, or refuses to."""
 
+import re
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -7,6 +8,7 @@ import pyarrow.compute as pc
 
 from mpgraph.io.lookalikes import doubt_about, is_array, may_be_column_numbers
 from mpgraph.io.table import Rows, Table, heads_numbers, is_number, listing, resembles
+from mpgraph.io.values import holds_numbers
 
 END_WORDS = (
     "source/target source/destination source/dest src/dst src/dest src/tgt from/to start/end "
@@ -18,6 +20,7 @@ USUAL_ENDS = [
     for pair in END_WORDS.split()
 ]
 ROW_NUMBERS = {"", "id", "edge", "edgeid", "index", "idx", "row", "no", "nr", "unnamed:0"}
+NO_WEIGHT = r"time|date|year|stamp|type|label|^ts?$|id$"
 NAME_THEM = "Head the ends 'source' and 'target', or pass their names to --source and --target."
 
 
@@ -77,6 +80,16 @@ def is_header(table: Table, nodes: Sequence[str]) -> bool | None:
     if any(resembles(cell, rest) for cell in ends):
         return False
     return True if nodes else None
+
+
+def find_weight(table: Table, ends: Sequence[int], names: Sequence[str]) -> int | None:
+    """The column with one of `names`. Without a header row, the third if it holds numbers."""
+    named = table.find(names)
+    has_header_row = table.has_header and table.names not in table.comments
+    if named is not None or has_header_row or len(table.columns) < 3 or 2 in ends:
+        return named
+    is_weight = holds_numbers(table.columns[2][:1000]) and not re.search(NO_WEIGHT, table.keys[2])
+    return 2 if is_weight else None
 
 
 def first_ends(table: Table, weight: int | None) -> list[int]:

@@ -12,10 +12,16 @@ import pyarrow.compute as pc
 from tqdm import tqdm
 
 from mpgraph.graph import Graph
-from mpgraph.io.edge_columns import USUAL_ENDS, first_ends, named_ends, with_other_header
+from mpgraph.io.edge_columns import (
+    USUAL_ENDS,
+    find_weight,
+    first_ends,
+    named_ends,
+    with_other_header,
+)
 from mpgraph.io.formats import read_table
 from mpgraph.io.table import Table, listing
-from mpgraph.io.values import composed, factorize_ids, holds_numbers, read_numbers
+from mpgraph.io.values import composed, factorize_ids, read_numbers
 
 USUAL_WEIGHTS = ["weight", "weights", "edgeweight", "w"]
 # An id that ends in a comment or a separator, a rule, NetworkX's {}, or a spreadsheet's error.
@@ -62,12 +68,13 @@ class EdgeList:
             for end, column in enumerate((self.source, self.target) if len(nodes) else ()):
                 self.table.expect(column, ~np.isin(edges[:, end], nodes), expected)
 
-        text = pa.array(ids)
-        stray = np.flatnonzero(pc.match_substring_regex(text, STRAY_TEXT))
+        is_plain = np.strings.str_len(np.strings.strip(ids, "0123456789")) == 0
+        odd = np.flatnonzero(~is_plain & ~np.strings.isalpha(ids.astype("U1")))
+        text = pa.array(ids[odd], pa.string())
+        stray = odd[np.flatnonzero(pc.match_substring_regex(text, STRAY_TEXT))]
         refuse(stray, "an id alone, not a comment, a rule, an error or a further separator.")
 
-        is_plain = np.array(pc.ascii_is_decimal(text))
-        spelled = np.flatnonzero(~is_plain & pc.match_substring_regex(text, NUMBER_FORMS))
+        spelled = odd[np.flatnonzero(pc.match_substring_regex(text, NUMBER_FORMS))]
         plain = set(ids[is_plain].tolist()) if len(spelled) else set()
         values = {node: float(re.sub("[,\xa0]", "", ids[node])) for node in spelled}
         twins = [node for node, value in values.items() if str(value).removesuffix(".0") in plain]
@@ -75,8 +82,9 @@ class EdgeList:
 
         names = self.names()[:2] or ["source", "target"]
         is_words = (ids == names[0])[edges[:, 0]] & (ids == names[1])[edges[:, 1]]
-        if is_plain.sum() > 2 >= (~is_plain).sum() and (~is_plain[edges]).sum() == 2:
-            is_words = (~is_plain[edges]).all(axis=1)  # The only words among numbers.
+        if len(ids) > 4 and np.count_nonzero(~is_plain) <= 2:  # One row of words among numbers.
+            is_word = ~is_plain[edges]
+            is_words |= is_word.all(axis=1) & (is_word.sum() == 2)
         self.table.expect(self.source, ~is_words, "an id, not a header, units or a footer.")
 
     def weights(self) -> dict[str, np.ndarray]:
@@ -176,13 +184,10 @@ def read_edge_list(
         table = with_other_header(table, True if is_named else header, nodes)
     table.check_last_row()
 
-    weight_column = None
     if isinstance(weight, str):
-        weight_column = table.require(weight)
-    elif table.has_header:
-        weight_column = table.find([*earlier_names[2:], *USUAL_WEIGHTS])
-    elif len(table.columns) > 2 and holds_numbers(table.columns[2][:1000]):
-        weight_column = 2
+        weight_column: int | None = table.require(weight)
+    else:
+        weight_column = find_weight(table, ends, [*earlier_names[2:], *USUAL_WEIGHTS])
     if source and target:
         ends = [table.require(source), table.require(target)]
     ends = ends or first_ends(table, weight_column)

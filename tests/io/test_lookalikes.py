@@ -161,6 +161,7 @@ def test_the_right_columns_are_found(read, text):
         ("0 1\n0 9\n1 7\n", [[0, 1], [0, 9], [1, 7]], None),
         ("0,1,5\n1,2,3\n2,0,1\n", [[0, 1], [1, 2], [2, 0]], [5, 3, 1]),
         ("0 7 .5\n1 3 .5\n2 7 2.5\n", [[0, 7], [1, 3], [2, 7]], [0.5, 0.5, 2.5]),
+        ("# dst src rating\n2 1 5\n3 2 4\n", [[1, 2], [2, 3]], [5, 4]),
         ("1|2|0,5\n2|3|1,5\n", [[1, 2], [2, 3]], [0.5, 1.5]),
         ("source target weight\nann bob 0,5\n", [["ann", "bob"]], [0.5]),
         ("Lee, A;Ray, B\nRay, B;Lee, A\n", [["Lee, A", "Ray, B"], ["Ray, B", "Lee, A"]], None),
