@@ -1,4 +1,4 @@
-"""Time mpgraph beside PyG, DGL and PGL, each in its own process. See docs/bench.md."""
+"""Time mpgraph beside PyG, DGL, JAX and PGL, each in its own process. See docs/bench.md."""
 
 import argparse
 import json
@@ -35,7 +35,11 @@ def make_parser() -> argparse.ArgumentParser:
     add("--seconds", type=float, default=0.5, help="time spent repeating each form")
     add("--data-dir", type=Path, help="holds planetoid/, blogcatalog/ and snap/")
     add("--cache", type=Path, default=graphs.CACHE, help="where prepared graphs are kept")
-    add("--envs", type=Path, help="holds the environments pyg, dgl and pgl (default: CACHE/envs)")
+    add(
+        "--envs",
+        type=Path,
+        help="holds an environment for each peer (default: CACHE/envs)",
+    )
     add("--pgl-python", default="python3.10", help="the Python 3.10 to install PGL with")
     add("--out", type=Path, help="a folder for results.json, results.md and results.png")
     return parser

@@ -9,6 +9,7 @@ from pathlib import Path
 REQUIREMENTS = {
     "pyg": "scipy torch==2.13.0 torch_geometric==2.8.1",
     "dgl": "numpy<2 scipy torch==2.13.0 dgl==1.1.3 packaging setuptools",
+    "jax": "scipy jax>=0.10",
     "pgl": "numpy<2 scipy networkx setuptools paddlepaddle==2.6.2 pgl==2.2.6",
 }
 

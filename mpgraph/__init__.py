@@ -3,9 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from mpgraph import math, optim, sparse
-from mpgraph.autograd import Tensor, custom_op, gradcheck, no_grad, seed
-from mpgraph.autograd.functions import (
+from mpgraph import math, optim
+from mpgraph.autograd.random import seed
+from mpgraph.autograd.reducers import Reducer
+from mpgraph.compiler.report import explain
+from mpgraph.graph import BiGraph, Graph, HeterGraph, Message
+from mpgraph.graph.message import sequence_pool, sequence_softmax
+from mpgraph.runtime import backend, get_num_threads, set_num_threads
+from mpgraph.teaching import walkthrough
+from mpgraph.tensor import Tensor, checkpoint, custom_op, grad, gradcheck, no_grad
+from mpgraph.tensor.functions import (
     abs,
     clip,
     concat,
@@ -31,11 +38,6 @@ from mpgraph.autograd.functions import (
     tanh,
     where,
 )
-from mpgraph.fusion import explain
-from mpgraph.graph import BiGraph, Graph, HeterGraph, Message
-from mpgraph.graph.message import sequence_pool, sequence_softmax
-from mpgraph.runtime import backend, get_num_threads, set_num_threads
-from mpgraph.teaching import walkthrough
 
 if TYPE_CHECKING:
     from mpgraph import bench, dataset, io, models, nn, plot, sampling, torch, training, utils  # noqa: F401
@@ -46,9 +48,11 @@ __all__ = [
     "Graph",
     "HeterGraph",
     "Message",
+    "Reducer",
     "Tensor",
     "abs",
     "backend",
+    "checkpoint",
     "clip",
     "concat",
     "cos",
@@ -59,6 +63,7 @@ __all__ = [
     "explain",
     "gelu",
     "get_num_threads",
+    "grad",
     "gradcheck",
     "leaky_relu",
     "log",
@@ -79,7 +84,6 @@ __all__ = [
     "sin",
     "softmax",
     "softplus",
-    "sparse",
     "sqrt",
     "stack",
     "tanh",

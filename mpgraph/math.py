@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import Tensor, as_tensor, ops
+from mpgraph.autograd import ops
 from mpgraph.csr.segments import Segments
-from mpgraph.fusion import EdgeValue
-from mpgraph.fusion.values import reducer_name
+from mpgraph.tensor import EdgeValue, Tensor, as_tensor
+from mpgraph.tensor.reducing import reduce_now, softmax_at
 
 
-def _rows(data: Any, segments: Segments) -> Tensor:
-    data = as_tensor(data, keep=False)  # An array has no gradient, so nothing will keep it.
+def _rows(data: Any, segments: Segments, keep: bool = True) -> Tensor:
+    data = as_tensor(data, keep)
     if data.shape[:1] != (segments.num_edges,):
         raise ValueError(
             f"The data has shape {data.shape}, but there are {segments.num_edges} segment ids; "
@@ -21,7 +21,8 @@ def _rows(data: Any, segments: Segments) -> Tensor:
 
 
 def _as_edges(data: Any, segments: Segments) -> EdgeValue:
-    return EdgeValue.of(_rows(data, segments), segments, label="data")
+    # An array has no gradient and is reduced at once, so it needs no copy.
+    return EdgeValue.of(_rows(data, segments, keep=False), segments, name="data")
 
 
 def segment_pool(
@@ -37,8 +38,7 @@ def segment_pool(
     The ids need not be sorted. There are `num_segments` rows, by default the largest id + 1.
     `name` is PGL's and is ignored.
     """
-    how = reducer_name(pool_type)
-    return _as_edges(data, Segments(segment_ids, num_segments)).reduce_at("dst", how)
+    return reduce_now(_as_edges(data, Segments(segment_ids, num_segments)), "dst", pool_type)
 
 
 def _segment_reducer(how: str) -> Any:
@@ -60,7 +60,7 @@ segment_min = _segment_reducer("min")
 
 def segment_softmax(data: Any, segment_ids: Any) -> Tensor:
     """The softmax over the rows that share an id, for each column. The ids need not be sorted."""
-    weights = _as_edges(data, Segments(segment_ids)).softmax_at("dst")
+    weights = softmax_at(_as_edges(data, Segments(segment_ids)), "dst")
     return weights.built("it is segment_softmax's result")
 
 
@@ -82,8 +82,8 @@ def segment_padding(data: Any, segment_ids: Any) -> tuple[Tensor, Tensor, Tensor
     """
     segments, lengths, ids, places = _sorted_segments(segment_ids)
     rows, longest = _rows(data, segments), int(lengths.max(initial=0))
-    flat = ops.unindex(
-        rows, key=(ids * longest + places,), shape=(len(lengths) * longest, *rows.shape[1:])
+    flat = ops.scatter(
+        rows, ids * longest + places, shape=(len(lengths) * longest, *rows.shape[1:])
     )
     padded = flat.reshape(len(lengths), longest, *rows.shape[1:])
     return padded, Tensor(lengths), Tensor(np.stack([ids, places], axis=1))

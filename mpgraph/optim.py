@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import Tensor
-from mpgraph.autograd.tensor import result
 from mpgraph.runtime import empty, is_small, kernel
+from mpgraph.tensor import Tensor
 
 CHUNK = 1 << 13
 
@@ -67,7 +66,7 @@ class Optimizer:
             raise ValueError(
                 "Expected one or more Tensors to optimise, such as model.parameters()."
             )
-        if any(p.node is not None or p.rank for p in everything):
+        if any(not p.is_leaf or p.dispatch_priority for p in everything):
             raise ValueError(
                 "One of these Tensors was computed from others, so it never gets a .grad. "
                 "Optimise those, or make it a parameter with mp.nn.Parameter(x)."
@@ -97,7 +96,7 @@ class Optimizer:
                     raise ValueError(
                         f"A parameter has shape {parameter.shape}, but its gradient {grad.shape}."
                     )
-                parameter.assign(result(self._updated(parameter, grad, group)))
+                parameter.assign(Tensor.borrow(self._updated(parameter, grad, group)))
 
     def _updated(self, parameter: Tensor, grad: np.ndarray, group: dict[str, Any]) -> np.ndarray:
         raise NotImplementedError

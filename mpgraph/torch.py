@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from mpgraph.autograd import Tensor, grad_mode
 from mpgraph.autograd.random import seeded_by
-from mpgraph.autograd.tensor import result
 from mpgraph.nn.module import Module, Parameter, state_tensors
 from mpgraph.runtime import bulk
+from mpgraph.tensor import Tensor, grad_mode
+from mpgraph.tensor.tensor import leaf_gradients, seed_for
 
 __all__ = ["wrap"]
 
@@ -310,18 +310,5 @@ def _anchor(pending: dict[Tensor, np.ndarray]) -> torch.Tensor:
 
 def _gradients(outputs: list[Tensor], seeds: list[np.ndarray | None]) -> dict[Tensor, np.ndarray]:
     """The gradient of each leaf behind `outputs`, with every `.grad` left as it was."""
-    entries = [out.tape_entry() for out in outputs]
-    seen, waiting = set(), list(entries)
-    while waiting:
-        if (entry := waiting.pop()) not in seen:
-            seen.add(entry)
-            waiting += getattr(entry, "parents", ())
-    before = {leaf: leaf.grad for leaf in seen if isinstance(leaf, Tensor)}
-    try:
-        for leaf in before:
-            leaf.grad = None
-        result(np.zeros(()), entries, lambda _: seeds).backward()
-        return {leaf: leaf.grad for leaf in before if leaf.grad is not None}
-    finally:
-        for leaf, grad in before.items():
-            leaf.grad = grad
+    pairs = [(out, seed_for(out, g)) for out, g in zip(outputs, seeds) if g is not None]
+    return dict(leaf_gradients([out for out, _ in pairs], [seed for _, seed in pairs]))

@@ -195,6 +195,20 @@ def test_masked_entries_are_refused(name):
     assert take(np.ma.masked_equal(x, 0)).tolist() == take(x).tolist()
 
 
+@pytest.mark.parametrize(
+    "take",
+    [
+        mp.Graph,
+        mp.Graph.from_edge_index,
+        lambda ids: mp.math.segment_sum(np.ones(2), ids[0]),
+        lambda ids: mp.nn.functional.cross_entropy(np.ones((2, 3)), ids[0]),
+    ],
+)
+def test_masked_ids_are_refused(take):
+    with pytest.raises(TypeError, match="filled"):
+        take(np.ma.masked_equal([[0, 2], [1, 0]], 2))
+
+
 def test_a_masked_gradient_is_refused():
     with pytest.raises(TypeError, match="filled"):
         mp.Tensor([1.0, 2], requires_grad=True).backward(np.ma.masked_equal([1.0, 2], 2))

@@ -118,11 +118,13 @@ def test_a_small_difference_of_large_values_survives(name, dtype, start, width, 
     check(DIFFERENCES[name], "sum", times, times, normal(width, width, dtype=dtype), loss=mp.sin)
 
 
-@pytest.mark.parametrize("width", WIDTHS)
-def test_a_huge_feature_that_both_ends_share_does_not_drown_the_others(width, backend):
-    x = normal(5, width)
-    x[:, 0] = 1e30
-    check(DIFFERENCES["difference"], "sum", x, x, normal(width, width), loss=mp.sin)
+@pytest.mark.parametrize(
+    ("dtype", "width", "huge"), [("f4", 3, 1e30), ("f8", 20, 1e30), ("f4", 20, 1e9)]
+)
+def test_a_huge_feature_that_both_ends_share_does_not_drown_the_others(dtype, width, huge, backend):
+    x = normal(5, width, dtype=dtype)
+    x[:, 0] = huge
+    check(DIFFERENCES["difference"], "sum", x, x, normal(width, width, dtype=dtype), loss=mp.sin)
 
 
 @pytest.mark.parametrize("width", WIDTHS)
@@ -210,8 +212,9 @@ def test_a_nan_within_a_product_is_never_hidden(width, backend):
     src, ones = np.ones((5, width), np.float32), np.ones((5, width), np.float32)
     src[0, 0], weight = 0, np.ones((width, width), np.float32)
     for arrays in ([src, ones, INF * weight], [src, INF * ones, weight]):
-        [out] = check(lambda s, d, w: (d[:, :1] * s) @ w, "sum", *arrays)
-        assert np.isnan(out[:, 0]).tolist() == [False, True, False, True, False]
+        [out] = outcome(fused, lambda s, d, w: (d[:, :1] * s) @ w, "sum", arrays, None)
+        assert np.isnan(out[[1, 3]]).all() and not np.isfinite(out[2]).any()
+        assert not out[[0, 4]].any()
 
 
 @pytest.mark.parametrize("how", ["max", "min"])

@@ -1,19 +1,15 @@
-"""Tensors and their gradients. Read `ops`, then `tensor`, then `tape`."""
+"""A whole framework for message passing with derivatives of any order, small and slow.
 
-from mpgraph.autograd.custom import custom_op, gradcheck
-from mpgraph.autograd.random import generator, next_seed, seed
-from mpgraph.autograd.tape import grad_enabled, grad_mode, no_grad
-from mpgraph.autograd.tensor import Tensor, as_tensor
+It knows nothing of the compiler. In reading order:
 
-__all__ = [
-    "Tensor",
-    "as_tensor",
-    "custom_op",
-    "generator",
-    "grad_enabled",
-    "grad_mode",
-    "gradcheck",
-    "next_seed",
-    "no_grad",
-    "seed",
-]
+ops        the table of operations, each with its gradient
+node       the graph: a node is an operation on other nodes
+grad       from a graph to the graph of its gradients
+evaluate   computing a graph with NumPy
+reducers   the table of ways to combine a node's messages
+passing    gather and reduce, each of which is the other's gradient
+
+The rest is convenience: `spelling` gives nodes NumPy's operators and functions, `text` prints a
+graph, `sparse` sees a sparse matrix as a graph, `arrays` converts a user's values, and `random` is
+the random stream.
+"""

@@ -1,29 +1,29 @@
 """The op table: each row has an operation's value, its gradients and its spelling in a kernel.
 
-Values and gradients are written in NumPy's words. The tape calls them on arrays, and the fusing
-engine calls the very same functions on expressions.
+Values and gradients are written in NumPy's words. Called on arrays they compute, and called on
+nodes they extend the graph. So a gradient is a graph too, and has gradients of its own.
 """
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
-from mpgraph import runtime
 from mpgraph.runtime import hashing
 
+Shape = tuple[int, ...]
 Axes = tuple[int, ...]
 
 
 class Operand:
-    """Something that decides for itself what an operation on it means. The highest rank decides."""
+    """Something that carries out operations itself. Of several, the highest priority does."""
 
     __slots__ = ()
-    rank = 0
+    dispatch_priority = 0
 
     def apply(self, op: "Op", args: Sequence[Any], attrs: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -33,43 +33,65 @@ class Kind(Enum):
     ELEMENTWISE = auto()
     ALONG_AXIS = auto()  # Keeps the shape, and mixes values along `axis`.
     FOLD = auto()  # Reduces `axis` to length 1.
-    MOVE = auto()  # Only moves values, so its gradient needs nothing but shapes.
-    OTHER = auto()
+    MOVE = auto()  # Only rearranges values.
+    PRODUCT = auto()  # Multiplies matrices.
+    ALIAS = auto()  # Has the value of its first operand, and another gradient.
+    INDEXED = auto()  # Has operands that are not numbers to compute with, such as ids or edges.
 
 
 @dataclass(eq=False, repr=False)
 class Op:
-    """`grads` has a rule `(g, out, *operands, **attrs)` per operand, or None where there is none.
+    """One operation. `forward(*operands, **attrs)` gives its value.
 
-    An elementwise op without a `template` is a composite: kernels spell out its `forward`.
+    Attributes:
+        grads: For each operand a rule `(g, out, *operands, **attrs)`, or None if no gradient flows
+            to it. An op with any number of operands has one rule, which gets the operand's number
+            first.
+        template: How a kernel spells it. Without one, kernels spell out `forward`.
+        floats: Whether integer operands become floats.
+        test: Whether the result is boolean.
+        cost: Roughly, in vector instructions.
+        shape: `shape(*operand_shapes, **attrs)`, where neither the kind nor a `shape` attribute
+            tells the result's.
+        rising: Whether a larger operand never gives a smaller result, and only NaN gives NaN.
+        per_edge: Whether the result has a row per edge. None means that it does if an operand does.
     """
 
     name: str
     forward: Callable[..., Any]
-    grads: Any = ()  # For any number of operands, one rule that takes the operand's index first.
+    grads: Any = ()
     template: str | None = None
     kind: Kind = Kind.ELEMENTWISE
-    floats: bool = False  # Integer operands become floats.
-    test: bool = False  # The result is boolean.
-    cost: int = 1  # Roughly, in vector instructions.
+    floats: bool = False
+    test: bool = False
+    cost: int = 1
+    _: KW_ONLY
+    shape: Callable[..., Shape] | None = None
+    rising: bool = False
+    per_edge: bool | None = None
 
     def __call__(self, *args: Any, **attrs: Any) -> Any:
-        decider = None
+        first = None
         for arg in args:
-            if isinstance(arg, Operand) and (decider is None or arg.rank > decider.rank):
-                decider = arg
-        return self.forward(*args, **attrs) if decider is None else decider.apply(self, args, attrs)
+            if isinstance(arg, Operand) and (
+                first is None or arg.dispatch_priority > first.dispatch_priority
+            ):
+                first = arg
+        return self.forward(*args, **attrs) if first is None else first.apply(self, args, attrs)
 
     def __repr__(self) -> str:
         return self.name
 
     def gradient(self, i: int, g: Any, out: Any, args: Sequence[Any], attrs: dict[str, Any]) -> Any:
         """The gradient of operand `i` in that operand's shape, or None."""
-        rule = functools.partial(self.grads, i) if callable(self.grads) else self.grads[i]
-        return rule and unbroadcast(rule(g, out, *args, **attrs), args[i].shape)
+        if callable(self.grads):
+            share = self.grads(i, g, out, *args, **attrs)
+        else:
+            share = self.grads[i] and self.grads[i](g, out, *args, **attrs)
+        return None if share is None else unbroadcast(share, args[i].shape)
 
 
-def unbroadcast(g: Any, shape: Axes) -> Any:
+def unbroadcast(g: Any, shape: Shape) -> Any:
     """Sum `g` over the axes along which a value of `shape` was repeated."""
     if g.shape == shape:
         return g
@@ -98,12 +120,18 @@ def operand_dtypes(op: Op, kinds: Any) -> tuple[np.dtype, ...]:
     return (np.dtype(float) if op.floats and common.kind in "biu" else common,) * len(kinds)
 
 
-def _unary(name: str, forward: Any, grad: Any, cost: int, composite: bool = False) -> Op:
-    return Op(name, forward, [grad], None if composite else name + "({})", floats=True, cost=cost)
+def _primitive(name: str, forward: Any, grad: Any, cost: int, rising: bool = False) -> Op:
+    """A function of one float that kernels have under the same name."""
+    return Op(name, forward, [grad], name + "({})", floats=True, cost=cost, rising=rising)
+
+
+def _composite(name: str, forward: Any, grad: Any, cost: int, rising: bool = False) -> Op:
+    """A function of one float whose `forward` is made of other operations."""
+    return Op(name, forward, [grad], floats=True, cost=cost, rising=rising)
 
 
 def _test(forward: Any, template: str) -> Op:
-    return Op(forward.__name__, forward, [None, None], template, test=True)
+    return Op(forward.__name__, forward, (), template, test=True)
 
 
 # ---- Arithmetic
@@ -148,6 +176,8 @@ minimum = Op(
     [lambda g, out, a, b: np.where(b < a, 0, g), lambda g, out, a, b: np.where(b < a, g, 0)],
     "minimum({}, {})",
 )
+# As `maximum`, in one instruction, because it skips a NaN in `b`.
+larger = Op("larger", lambda a, b: np.where(b > a, b, a), (), "larger({}, {})")
 where = Op(
     "where",
     np.where,
@@ -156,19 +186,19 @@ where = Op(
 )
 cast: Op = Op(
     "astype",
-    lambda x, dtype: runtime.bulk.copy(np.asarray(x), dtype),
+    lambda x, dtype: x.astype(dtype),
     [lambda g, out, x, dtype: cast(g, dtype=x.dtype)],
     "cast({}, {dtype})",
 )
-detach = Op("detach", lambda x: x, [None], "{}", cost=0)
+detach = Op("detach", lambda x: x, kind=Kind.ALIAS, cost=0)
 
 less, less_equal = _test(np.less, "{} < {}"), _test(np.less_equal, "{} <= {}")
 greater, greater_equal = _test(np.greater, "{} > {}"), _test(np.greater_equal, "{} >= {}")
 equal, not_equal = _test(np.equal, "{} == {}"), _test(np.not_equal, "{} != {}")
-bitwise_and = Op("and", np.bitwise_and, [None, None], "{} & {}")
-bitwise_or = Op("or", np.bitwise_or, [None, None], "{} | {}")
-bitwise_xor = Op("xor", np.bitwise_xor, [None, None], "{} ^ {}")
-invert = Op("invert", np.invert, [None], "~{}")
+bitwise_and = Op("and", np.bitwise_and, (), "{} & {}")
+bitwise_or = Op("or", np.bitwise_or, (), "{} | {}")
+bitwise_xor = Op("xor", np.bitwise_xor, (), "{} ^ {}")
+invert = Op("invert", np.invert, (), "~{}")
 
 
 # ---- Functions of one number
@@ -192,33 +222,41 @@ def _silu_grad(g: Any, out: Any, x: Any) -> Any:
     return g * (out + sigmoid(x) * (1 - out))
 
 
-exp = _unary("exp", np.exp, lambda g, out, x: g * out, 14)
-expm1 = _unary("expm1", np.expm1, lambda g, out, x: g * np.exp(x), 14)
-log = _unary("log", np.log, lambda g, out, x: g / x, 25)
-log1p = _unary("log1p", np.log1p, lambda g, out, x: g / (1 + x), 30)
-sqrt = _unary("sqrt", np.sqrt, lambda g, out, x: g * 0.5 / out, 8)
-sin = _unary("sin", np.sin, lambda g, out, x: g * np.cos(x), 30)
-cos = _unary("cos", np.cos, lambda g, out, x: -g * np.sin(x), 30)
-tanh = _unary("tanh", np.tanh, lambda g, out, x: g * (1 - out * out), 22)
-normal_cdf = _unary("normal_cdf", _normal_cdf, lambda g, out, x: g * _normal_pdf(x), 35)
-sigmoid = _unary(
-    "sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda g, out, x: g * (out * (1 - out)), 22, True
+exp = _primitive("exp", np.exp, lambda g, out, x: g * out, 14, rising=True)
+expm1 = _primitive("expm1", np.expm1, lambda g, out, x: g * np.exp(x), 14, rising=True)
+log = _primitive("log", np.log, lambda g, out, x: g / x, 25)
+log1p = _primitive("log1p", np.log1p, lambda g, out, x: g / (1 + x), 30)
+sqrt = _primitive("sqrt", np.sqrt, lambda g, out, x: g * 0.5 / out, 8)
+sin = _primitive("sin", np.sin, lambda g, out, x: g * np.cos(x), 30)
+cos = _primitive("cos", np.cos, lambda g, out, x: -g * np.sin(x), 30)
+tanh = _primitive("tanh", np.tanh, lambda g, out, x: g * (1 - out * out), 22, rising=True)
+normal_cdf = _primitive("normal_cdf", _normal_cdf, lambda g, out, x: g * _normal_pdf(x), 35)
+sigmoid = _composite(
+    "sigmoid",
+    lambda x: 1 / (1 + np.exp(-x)),
+    lambda g, out, x: g * (out * (1 - out)),
+    22,
+    rising=True,
 )
-softplus = _unary("softplus", _softplus, lambda g, out, x: g * sigmoid(x), 45, True)
-silu = _unary("silu", lambda x: x * sigmoid(x), _silu_grad, 23, True)
-gelu = _unary(
+softplus = _composite("softplus", _softplus, lambda g, out, x: g * sigmoid(x), 45, rising=True)
+silu = _composite("silu", lambda x: x * sigmoid(x), _silu_grad, 23)
+gelu = _composite(
     "gelu",
     lambda x: x * normal_cdf(x),
     lambda g, out, x: g * (normal_cdf(x) + x * _normal_pdf(x)),
     36,
-    True,
 )
-# A standard deviation's root: where the variance is 0 the gradient is 0, not infinite.
-flat_sqrt = _unary(
-    "flat_sqrt", np.sqrt, lambda g, out, x: np.where(x == 0, 0, g * 0.5 / out), 8, True
+# The root in a norm or a deviation: at 0 its gradients are 0, not infinite.
+flat_sqrt = _composite(
+    "flat_sqrt",
+    np.sqrt,
+    lambda g, out, x: np.where(x == 0, 0, g * 0.5 / np.where(x == 0, 1, out)),
+    8,
 )
 # At the kink, these three take the slope of the left side.
-relu = Op("relu", lambda x: np.maximum(x, 0), [lambda g, out, x: np.where(x > 0, g, 0)])
+relu = Op(
+    "relu", lambda x: np.maximum(x, 0), [lambda g, out, x: np.where(x > 0, g, 0)], rising=True
+)
 leaky_relu = Op(
     "leaky_relu",
     lambda x, slope: np.where(x > 0, x, x * slope),
@@ -233,8 +271,8 @@ elu = Op(
     "elu",
     lambda x, alpha: np.where(x > 0, x, np.expm1(x) * alpha),
     [
-        lambda g, out, x, alpha: np.where(x > 0, g, g * (np.exp(x) * alpha)),
-        lambda g, out, x, alpha: np.where(x > 0, 0, g * np.expm1(x)),
+        lambda g, out, x, alpha: np.where(x > 0, g, g * (np.exp(np.minimum(x, 0)) * alpha)),
+        lambda g, out, x, alpha: np.where(x > 0, 0, g * np.expm1(np.minimum(x, 0))),
     ],
     floats=True,
     cost=17,
@@ -248,20 +286,17 @@ def _count_up(x: np.ndarray) -> np.ndarray:
     return np.arange(x.size).astype(np.uint32).reshape(x.shape)
 
 
-def dropout_mask(x: Any, key: Any, threshold: Any, scale: Any) -> Any:
-    """A hash of each element's place, so that every pass and backend draws the same mask."""
-    return np.where(random_bits(positions(x), key) >= threshold, scale, 0)
+def _dropout(x: Any, key: Any, threshold: Any, scale: Any) -> Any:
+    """The mask is a hash of each element's place, so every pass and backend draws the same."""
+    return x * np.where(random_bits(positions(x), key) >= threshold, scale, 0)
 
 
-# On an array these two are the same. On an edge value, `lanes` starts again at each edge.
-positions = Op("positions", _count_up, kind=Kind.OTHER)
-lanes = Op("lanes", _count_up, kind=Kind.OTHER)
-random_bits = Op("random_bits", hashing.random_bits, [None, None], "random_bits({}, {})", cost=12)
-dropout = Op(
-    "dropout",
-    lambda x, key, threshold, scale: x * dropout_mask(x, key, threshold, scale),
-    [lambda g, out, x, *draw: g * dropout_mask(g, *draw), None, None, None],
-    cost=16,
+# Both number the elements of `x`. In a kernel, `positions_in_row` starts again in each row.
+positions = Op("positions", _count_up, kind=Kind.INDEXED)
+positions_in_row = Op("positions_in_row", _count_up, kind=Kind.INDEXED)
+random_bits = Op("random_bits", hashing.random_bits, (), "random_bits({}, {})", cost=12)
+dropout: Op = Op(
+    "dropout", _dropout, [lambda g, out, x, *draw: dropout(g, *draw), None, None, None], cost=16
 )
 
 
@@ -275,11 +310,11 @@ def _sum(x: np.ndarray, axis: Axes) -> np.ndarray:
     return np.add.reduce(x, axis, keepdims=True)
 
 
-def _extreme_grad(g: Any, out: Any, x: Any, axis: Axes) -> Any:
-    """The first of the tied values gets the gradient."""
-    lane = lanes(x)
-    first = smallest(np.where((x == out) | (x != x), lane, 2**31 - 1), axis=axis)
-    return np.where(lane == first, g, 0)
+def _first_largest(x: Any, axis: Axes) -> Any:
+    """1 at the first of the largest values, or at the first NaN, and 0 elsewhere."""
+    place = positions_in_row(x)
+    wins = (x == largest(x, axis=axis)) | (x != x)
+    return (place == smallest(np.where(wins, place, 2**32 - 1), axis=axis)).astype(x.dtype)
 
 
 def _minus_largest(x: Any, axis: Axes) -> Any:
@@ -303,8 +338,19 @@ def _log_softmax(x: Any, axis: Axes) -> Any:
 
 
 total = Op("sum", _sum, [lambda g, out, x, axis: broadcast_to(g, shape=x.shape)], kind=Kind.FOLD)
-largest = Op("max", lambda x, axis: x.max(axis, keepdims=True), [_extreme_grad], kind=Kind.FOLD)
-smallest = Op("min", lambda x, axis: x.min(axis, keepdims=True), [_extreme_grad], kind=Kind.FOLD)
+first_largest = Op("first_largest", _first_largest, kind=Kind.ALONG_AXIS, cost=8)
+largest = Op(
+    "max",
+    lambda x, axis: x.max(axis, keepdims=True),
+    [lambda g, out, x, axis: np.where(first_largest(x, axis=axis) > 0, g, 0)],
+    kind=Kind.FOLD,
+)
+smallest = Op(
+    "min",
+    lambda x, axis: x.min(axis, keepdims=True),
+    [lambda g, out, x, axis: np.where(first_largest(-x, axis=axis) > 0, g, 0)],
+    kind=Kind.FOLD,
+)
 softmax = Op(
     "softmax",
     _softmax,
@@ -323,47 +369,50 @@ log_softmax = Op(
 )
 
 
-# ---- Moving values
+# ---- Moving values. Most come in pairs, and each of a pair is the other's gradient.
+
+Ranges = tuple[range | None, ...]  # What is taken of each axis. None is all of it.
 
 
-def is_basic(key: tuple[Any, ...]) -> bool:
-    """Whether an index holds no array, and so picks no element twice."""
-    return not any(isinstance(part, np.ndarray) for part in key)
+def _move(name: str, forward: Any, grad: Any, **facts: Any) -> Op:
+    return Op(name, forward, [grad], kind=Kind.MOVE, cost=0, **facts)
 
 
-def _picks_rows(key: tuple[Any, ...]) -> bool:
-    return len(key) == 1 and getattr(key[0], "ndim", 0) == 1 and key[0].dtype.kind in "iu"
+def _as_key(ranges: Ranges) -> tuple[slice, ...]:
+    return tuple(
+        slice(None) if r is None else slice(r.start, r.stop if r.stop >= 0 else None, r.step)
+        for r in ranges
+    )
 
 
-def _index(x: np.ndarray, key: tuple[Any, ...]) -> np.ndarray:
-    return runtime.bulk.take_rows(x, key[0]) if _picks_rows(key) and x.ndim else x[key]
-
-
-def _unindex(g: np.ndarray, key: tuple[Any, ...], shape: Axes) -> np.ndarray:
-    if _picks_rows(key):
-        return runtime.bulk.add_rows(g, key[0], shape[0])
-    out = runtime.bulk.zeros(shape, g.dtype)
-    if is_basic(key):
-        out[key] = g
+def _zeros_with(x: np.ndarray, key: Any, shape: Shape) -> np.ndarray:
+    """Zeros, to which `x` is added at `key`."""
+    out = np.zeros(shape, x.dtype)
+    if isinstance(key, tuple) and not any(isinstance(part, np.ndarray) for part in key):
+        out[key] = x
     else:
-        np.add.at(out, key, g)
+        np.add.at(out, key, x)
     return out
 
 
-def _concat(*parts: np.ndarray, axis: int) -> np.ndarray:
-    shape = list(parts[0].shape)
-    shape[axis] = sum(part.shape[axis] for part in parts)
-    return np.concatenate(parts, axis, out=runtime.empty(tuple(shape), parts[0].dtype))
+def _with_length(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
 
 
-def concat_key(i: int, parts: Sequence[Any], axis: int) -> tuple[slice, ...]:
-    """Where part `i` lies in a concatenation."""
-    start = sum(part.shape[axis] for part in parts[:i])
-    return (*[slice(None)] * axis, slice(start, start + parts[i].shape[axis]))
+def _concat_grad(i: int, g: Any, out: Any, *parts: Any, axis: int, shape: Shape) -> Any:
+    lengths = tuple(part.shape[axis] for part in parts)
+    return split(g, axis=axis, lengths=lengths, part=i, shape=parts[i].shape)
 
 
-def _move(name: str, forward: Any, grad: Any) -> Op:
-    return Op(name, forward, [grad], kind=Kind.MOVE, cost=0)
+def _split(x: np.ndarray, axis: int, lengths: Shape, part: int, shape: Shape) -> np.ndarray:
+    start = sum(lengths[:part])
+    return x[(*[slice(None)] * axis, slice(start, start + lengths[part]))]
+
+
+def _split_grad(g: Any, out: Any, x: Any, axis: int, lengths: Shape, part: int, **_: Any) -> Any:
+    parts = [g.filled(0, _with_length(g.shape, axis, length)) for length in lengths]
+    parts[part] = g
+    return concat(*parts, axis=axis, shape=x.shape)
 
 
 reshape: Op = _move(
@@ -374,21 +423,81 @@ transpose: Op = _move(
     "transpose",
     np.transpose,
     lambda g, *_, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))),
+    shape=lambda old, axes: tuple(old[i] for i in axes),
 )
-index = _move("index", _index, lambda g, out, x, key: unindex(g, key=key, shape=x.shape))
-unindex: Op = _move("unindex", _unindex, lambda g, *_, key, shape: index(g, key=key))
+window: Op = _move(
+    "window",
+    lambda x, ranges, shape: x[_as_key(ranges)],
+    lambda g, out, x, ranges, shape: pad(g, ranges=ranges, shape=x.shape),
+)
+pad: Op = _move(
+    "pad",
+    lambda x, ranges, shape: _zeros_with(x, _as_key(ranges), shape),
+    lambda g, out, x, ranges, shape: window(g, ranges=ranges, shape=x.shape),
+)
 concat = Op(
-    "concat",
-    _concat,
-    lambda i, g, out, *parts, axis: index(g, key=concat_key(i, parts, axis)),
-    kind=Kind.MOVE,
+    "concat", lambda *parts, axis, shape: np.concatenate(parts, axis), _concat_grad, kind=Kind.MOVE
 )
+split: Op = _move("split", _split, _split_grad)
+
+# `key` is an operand: a 1-D array of row ids for `lookup`, and any NumPy index for `index`.
+lookup: Op = Op(
+    "lookup",
+    lambda x, ids, shape: x[ids],
+    [lambda g, out, x, ids, shape: scatter(g, ids, shape=x.shape), None],
+    kind=Kind.INDEXED,
+)
+scatter: Op = Op(
+    "scatter",
+    _zeros_with,
+    [lambda g, out, x, ids, shape: lookup(g, ids, shape=x.shape), None],
+    kind=Kind.INDEXED,
+    per_edge=False,
+)
+index: Op = Op(
+    "index",
+    lambda x, key, shape: x[key],
+    [lambda g, out, x, key, shape: unindex(g, key, shape=x.shape), None],
+    kind=Kind.INDEXED,
+)
+unindex: Op = Op(
+    "unindex",
+    _zeros_with,
+    [lambda g, out, x, key, shape: index(g, key, shape=x.shape), None],
+    kind=Kind.INDEXED,
+)
+
+
+# ---- Matrix products
+
+
+def _product_shape(a: Shape, b: Shape) -> Shape:
+    stacks = a[:-2] if len(b) == 2 else np.broadcast_shapes(a[:-2], b[:-2])
+    return (*stacks, a[-2], b[-1])
+
+
+def as_matrix(x: np.ndarray) -> np.ndarray:
+    """`x` with all axes but the last joined."""
+    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
 matmul: Op = Op(
     "matmul",
-    runtime.matmul,
+    np.matmul,
     [
         lambda g, out, a, b: matmul(g, b.swapaxes(-1, -2)),
-        lambda g, out, a, b: matmul(a.swapaxes(-1, -2), g),
+        lambda g, out, a, b: outer_sum(a, g) if b.ndim == 2 else matmul(a.swapaxes(-1, -2), g),
     ],
-    kind=Kind.OTHER,
+    kind=Kind.PRODUCT,
+    cost=100,
+    shape=_product_shape,
+)
+# a.T @ b, the sum of the outer products of their rows: the gradient of a weight matrix.
+outer_sum: Op = Op(
+    "outer_sum",
+    lambda a, b: as_matrix(a).T @ as_matrix(b),
+    [lambda g, out, a, b: matmul(b, g.T), lambda g, out, a, b: matmul(a, g)],
+    kind=Kind.PRODUCT,
+    shape=lambda a, b: (a[-1], b[-1]),
+    per_edge=False,
 )

@@ -1,6 +1,6 @@
 """Python's operators and NumPy's functions, each turned into rows of the op table.
 
-Tensors, edge values and the engine's expressions all get their array manners from `ArrayLike`.
+Nodes, Tensors and edge values all get their array manners from `ArrayLike`.
 """
 
 import functools
@@ -105,8 +105,10 @@ class ArrayLike(ops.Operand):
         return matmul(other, self)
 
     def __getitem__(self, key: Any) -> Self:
-        parts = key if isinstance(key, tuple) else (key,)
-        return ops.index(self, key=tuple(map(_index_part, parts)))
+        ranges, kept = basic_index(self.shape, as_key(key))
+        shape = tuple(n if r is None else len(r) for n, r in zip(self.shape, ranges))
+        whole = all(r is None for r in ranges)
+        return (self if whole else ops.window(self, ranges=ranges, shape=shape)).reshape(kept)
 
     @property
     def ndim(self) -> int:
@@ -165,6 +167,8 @@ class ArrayLike(ops.Operand):
 
     def _fold(self, op: ops.Op, axis: Axis, keepdims: bool) -> Self:
         axes = self._axes(axis)
+        if op is not ops.total and any(self.shape[i] == 0 for i in axes):
+            raise ValueError(f"An empty axis has no {op.name}, and the shape is {self.shape}.")
         folded = op(self, axis=axes)
         if keepdims:
             return folded
@@ -214,12 +218,31 @@ class ArrayLike(ops.Operand):
         return NotImplemented
 
 
+def as_key(key: Any) -> tuple[Any, ...]:
+    """An index as a tuple of integers, slices, arrays, None and Ellipsis."""
+    return tuple(map(_index_part, key if isinstance(key, tuple) else (key,)))
+
+
+def basic_index(shape: ops.Shape, key: tuple[Any, ...]) -> tuple[ops.Ranges, ops.Shape]:
+    """What an index without arrays takes of each axis, and the shape of the result."""
+    result = np.broadcast_to(False, shape)[key].shape  # NumPy checks the index.
+    parts = [part for part in key if part is not None]
+    at = parts.index(Ellipsis) if Ellipsis in parts else len(parts)
+    before, after = parts[:at], parts[at + 1 :]
+    parts = [*before, *[slice(None)] * (len(shape) - len(before) - len(after)), *after]
+    ranges: list[range | None] = []
+    for n, part in zip(shape, parts):
+        taken = range(n)[part] if isinstance(part, slice) else range(part % n, part % n + 1)
+        ranges.append(None if taken == range(n) else taken or range(0))
+    return tuple(ranges), result
+
+
 def _index_part(part: Any) -> Any:
     if part is None or part is Ellipsis or isinstance(part, slice):
         return part
     if isinstance(part, (int, np.integer)) and not isinstance(part, bool):
         return int(part)
-    array = as_array(part).copy()  # A copy, since the tape keeps it.
+    array = as_array(part).copy()  # A copy, since the graph keeps it.
     return array if array.size or array.dtype == bool else array.astype(np.intp)
 
 
@@ -296,7 +319,8 @@ def concat(arrays: Sequence[Any], axis: int = 0) -> Any:
     if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
         shapes = ", ".join(str(part.shape) for part in parts)
         raise ValueError(f"Cannot join the shapes {shapes}: they may differ on axis {axis} only.")
-    return ops.concat(*parts, axis=axis)
+    first, length = parts[0].shape, sum(part.shape[axis] for part in parts)
+    return ops.concat(*parts, axis=axis, shape=(*first[:axis], length, *first[axis + 1 :]))
 
 
 def stack(arrays: Sequence[Any], axis: int = 0) -> Any:
@@ -325,6 +349,13 @@ def _copies(x: ArrayLike, count: int, axis: int, side_by_side: bool) -> Any:
     new = axis + side_by_side
     copies = ops.broadcast_to(x.unsqueeze(new), shape=(*x.shape[:new], count, *x.shape[new:]))
     return copies.reshape(*x.shape[:axis], x.shape[axis] * count, *x.shape[axis + 1 :])
+
+
+def _broadcast_to(x: ArrayLike, shape: Any) -> Any:
+    shape = _sizes((shape,))
+    if np.broadcast_shapes(x.shape, shape) != shape:
+        raise ValueError(f"Cannot broadcast a value of shape {x.shape} to {shape}.")
+    return ops.broadcast_to(x, shape=shape)
 
 
 def _repeat(x: ArrayLike, repeats: Any, axis: int | None = None) -> Any:
@@ -405,7 +436,7 @@ _COMPOSED: dict[Any, Any] = {
     np.swapaxes: ArrayLike.swapaxes,
     np.squeeze: lambda x, axis=None: x.squeeze(axis),
     np.expand_dims: ArrayLike.unsqueeze,
-    np.broadcast_to: lambda x, shape: ops.broadcast_to(x, shape=_sizes((shape,))),
+    np.broadcast_to: _broadcast_to,
     np.sum: ArrayLike.sum,
     np.mean: ArrayLike.mean,
     np.var: _variance,

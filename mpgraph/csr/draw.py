@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mpgraph.autograd import next_seed
+from mpgraph.autograd.random import next_seed
 from mpgraph.csr.ids import LIMIT, as_count
 from mpgraph.csr.pairs import ordered_pairs
 from mpgraph.csr.topology import CSR, Topology

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mpgraph.autograd.arrays import as_array
 from mpgraph.runtime import empty, is_small, kernel
 
 LIMIT = 2**31 - 1  # Of nodes and of edges, so that every id fits in an int32.
@@ -118,7 +119,7 @@ def _as_numbers(values: Any, name: str) -> np.ndarray:
     if not isinstance(values, np.ndarray | list) and isinstance(values, Iterator | Set):
         values = list(values)
     try:
-        ids = np.asarray(values)
+        ids = as_array(values)
     except ValueError as error:
         raise ValueError(f"The rows of {name} must be equally long.") from error
     if ids.dtype.kind in "iuf":

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mpgraph.autograd.arrays import as_array
 from mpgraph.csr.ids import LIMIT, as_count, as_id_list
 from mpgraph.csr.sort import sort_edges
 from mpgraph.runtime import empty, is_small, kernel
@@ -55,7 +56,7 @@ class Segments:
     def __init__(self, segment_ids: Any, num_segments: int | None = None) -> None:
         if num_segments is not None:
             num_segments = as_count(num_segments, "num_segments")
-        ids = np.asarray(segment_ids)
+        ids = as_array(segment_ids)
         indptr, order = _starts_if_sorted(ids, num_segments), None
         if indptr is None:
             limit = LIMIT if num_segments is None else num_segments

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from mpgraph.autograd import generator
+from mpgraph.autograd.random import generator
 from mpgraph.csr.ids import as_count
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mpgraph.autograd.arrays import as_array
 from mpgraph.csr import Topology
 from mpgraph.graph.features import Features, as_dense, checked_features
 
@@ -15,7 +16,7 @@ Names = str | Iterable[Any] | None  # Of attributes: one, several or all.
 
 def edges_of_index(edge_index: Any) -> np.ndarray:
     """`[2, E]` as `[E, 2]`."""
-    index = np.asarray(edge_index)
+    index = as_array(edge_index)
     if index.ndim != 2 or len(index) != 2:
         raise ValueError(
             f"edge_index has shape {index.shape}, but must be [2, E]; "

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import Tensor, as_tensor, no_grad
 from mpgraph.autograd.arrays import as_array
-from mpgraph.autograd.tensor import holds_tensors, is_sparse
-from mpgraph.fusion.values import EdgeValue, holds
 from mpgraph.runtime import bulk
+from mpgraph.tensor import EdgeValue, Tensor, as_tensor, holds_tensors, is_sparse, no_grad
+from mpgraph.tensor.reducing import holds
 
 Features = dict[Any, Any]
 

@@ -17,9 +17,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from mpgraph import safe_pickle
-from mpgraph.autograd.tensor import is_sparse
 from mpgraph.csr.ids import check_matrix
 from mpgraph.graph.features import as_dense
+from mpgraph.tensor import is_sparse
 
 FORMAT = 1
 MARK = "mpgraph.json"

@@ -3,32 +3,34 @@
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
-from mpgraph.autograd import Tensor, as_tensor
 from mpgraph.csr import Topology
-from mpgraph.fusion import EdgeValue, Place
-from mpgraph.fusion.expr import END_OF
+from mpgraph.tensor import EdgeValue, Tensor, as_tensor
+
+
+def _sendable(feature: Any, what: str, keep: bool = True) -> Tensor:
+    try:
+        return as_tensor(feature, keep)
+    except TypeError as error:
+        raise TypeError(f"{what} cannot be sent. {error}") from None
 
 
 def on_edges(
-    feature: Any, topology: Topology, place: int, what: str, label: str = "", keep: bool = True
+    feature: Any, topology: Topology, end: str | None, what: str, label: str = "", keep: bool = True
 ) -> EdgeValue:
-    """A node or edge feature as each edge sees it."""
-    try:
-        tensor = as_tensor(feature, keep)
-    except TypeError as error:
-        raise TypeError(f"{what} cannot be sent. {error}") from None
-    count = topology.num_edges if place == Place.EDGE else topology.num_nodes[END_OF[place]]
-    if tensor.shape[:1] != (count,) and not (isinstance(tensor, EdgeValue) and place == Place.EDGE):
+    """A feature of the nodes at `end`, or with None of the edges, as each edge sees it."""
+    tensor = _sendable(feature, what, keep)
+    count = topology.num_edges if end is None else topology.num_nodes[end]
+    if tensor.shape[:1] != (count,) and not (isinstance(tensor, EdgeValue) and end is None):
         things, hint = (
             ("edges", "per-node values go in node_feats")
-            if place == Place.EDGE
+            if end is None
             else ("nodes", "per-edge values go in edge_feat")
         )
         raise ValueError(
             f"{what} has shape {tensor.shape}, but the graph has {count} {things} and it needs a "
             f"row for each; {hint}, and the send function can use shared ones directly."
         )
-    return EdgeValue.of(tensor, topology, place, label)
+    return EdgeValue.of(tensor, topology, end, label)
 
 
 class EdgeFeatures(MutableMapping[Any, Any]):
@@ -41,12 +43,12 @@ class EdgeFeatures(MutableMapping[Any, Any]):
         self,
         features: Mapping[Any, Any],
         topology: Topology,
-        place: int,
+        end: str | None,
         name: str,
         tensors: dict[int, Any],
     ) -> None:
         self._entries, self._unread = dict(features), set(features)
-        self._topology, self._place, self._name, self._tensors = topology, place, name, tensors
+        self._topology, self._end, self._name, self._tensors = topology, end, name, tensors
 
     def __getitem__(self, key: Any) -> Any:
         if key not in self._entries:
@@ -56,7 +58,7 @@ class EdgeFeatures(MutableMapping[Any, Any]):
         if key in self._unread:
             what = f"{self._name}[{key!r}]"
             self[key] = as_argument(
-                self._entries[key], self._topology, self._place, what, self._tensors, str(key)
+                self._entries[key], self._topology, self._end, what, self._tensors, str(key)
             )
         return self._entries[key]
 
@@ -90,18 +92,17 @@ class EdgeFeatures(MutableMapping[Any, Any]):
 def as_argument(
     features: Any,
     topology: Topology,
-    place: int,
+    end: str | None,
     what: str,
     tensors: dict[int, Any],
     label: str = "",
 ) -> Any:
     """A mapping of edge values for a mapping of features, and a bare one for a bare array."""
     if isinstance(features, Mapping):
-        return EdgeFeatures(features, topology, place, what, tensors)
-    label = label or ("w" if place == Place.EDGE else "x")
+        return EdgeFeatures(features, topology, end, what, tensors)
+    label = label or ("w" if end is None else "x")
     if isinstance(features, Tensor):
-        return on_edges(features, topology, place, what, label)
-    known = tensors.get(id(features))
-    value = on_edges(known[0] if known else features, topology, place, what, label)
-    tensors[id(features)] = value.expr.source, features  # Held, so that its id is not reused.
-    return value
+        return on_edges(features, topology, end, what, label)
+    if id(features) not in tensors:  # It is held too, so that its id is not reused.
+        tensors[id(features)] = _sendable(features, what), features
+    return on_edges(tensors[id(features)][0], topology, end, what, label)

@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import Tensor, as_tensor, no_grad, ops
-from mpgraph.autograd.spelling import squared_magnitude
+from mpgraph.autograd import ops
+from mpgraph.autograd.node import Node, leaf
+from mpgraph.autograd.passing import Inbox
+from mpgraph.autograd.reducers import Reducer
+from mpgraph.compiler.run import compute
+from mpgraph.compiler.walk import walk_of
 from mpgraph.csr import Topology
-from mpgraph.fusion import EdgeValue, walk_of
-from mpgraph.fusion.expr import PLACE_OF
-from mpgraph.fusion.values import holds, reducer_name
+from mpgraph.tensor import EdgeValue, Tensor, as_tensor
+from mpgraph.tensor.reducing import over_inbox, reduced, softmax_at, with_fill
+from mpgraph.tensor.tensor import as_operands, holder
 
 _receiving: ContextVar["Receiver"] = ContextVar("receiving")
 
@@ -40,7 +44,7 @@ class Receiver:
     _topology: Topology
     _end: str
     _float: np.dtype
-    _expanded: dict[int, tuple[Tensor, Tensor]]  # For a reduced value, its form for all nodes.
+    _expanded: dict[Node, Node]  # For a reduced value, its form for all nodes.
 
     def _start(self, topology: Topology, end: str, dtype: np.dtype) -> None:
         self._topology, self._end, self._float, self._expanded = topology, end, dtype, {}
@@ -59,12 +63,13 @@ class Receiver:
     def _edges(self, value: Any) -> EdgeValue:
         return as_edge_value(value, self._topology, "The value to reduce")
 
-    def _receiving_rows(self, everyone: Tensor) -> Tensor:
-        if len(everyone) == len(self.nodes):
-            return everyone
-        rows = everyone[self.nodes]
-        self._expanded[id(rows)] = rows, everyone
-        return rows
+    def _receiving_rows(self, everyone: Node) -> Tensor:
+        nodes = walk_of(self._topology, self._end).receivers
+        if everyone.shape[0] == len(nodes):
+            return holder(everyone)
+        rows = ops.lookup(everyone, leaf(nodes), shape=(len(nodes), *everyone.shape[1:]))
+        self._expanded[rows] = everyone
+        return holder(rows)
 
     def _all_rows(self, rows: Any, what: str, fill: float = 0) -> Tensor:
         """`rows`, with `fill` for the nodes that receive nothing."""
@@ -81,24 +86,16 @@ class Receiver:
                 f"{walk.num_rows}). Reduce per-edge values with msg.reduce_sum(value), and pick "
                 "node rows with x[msg.nodes]."
             )
-        if rows.dtype.kind in "biu" and not holds(rows.dtype, fill):
-            rows = rows.astype(np.float64)
-        if not len(walk.skipped):
-            return rows
-        if id(rows) in self._expanded:
-            everyone = self._expanded[id(rows)][1]
-        else:
-            everyone = ops.unindex(
-                rows, key=(walk.receivers,), shape=(walk.num_rows, *rows.shape[1:])
-            )
-        if not fill:
-            return everyone
-        receives = (walk.degree > 0).reshape(-1, *[1] * (rows.ndim - 1))
-        return ops.where(receives, everyone, Tensor([fill]).astype(rows.dtype))
+        [node] = as_operands([rows])
+        if rows.node in self._expanded:
+            [node] = as_operands([holder(self._expanded[rows.node])])
+        elif len(walk.skipped):
+            node = ops.scatter(node, leaf(walk.receivers), shape=(walk.num_rows, *rows.shape[1:]))
+        return holder(with_fill(node, Inbox.of(self._topology, self._end), fill))
 
-    def reduce(self, msg: Any, pool_type: str = "sum") -> Tensor:
-        """The "sum", "mean", "max" or "min" over each node's edges."""
-        return self._receiving_rows(self._edges(msg).reduce_at(self._end, reducer_name(pool_type)))
+    def reduce(self, msg: Any, pool_type: str | Reducer = "sum") -> Tensor:
+        """The "sum", "mean", "max", "min" or "prod" over each node's edges, or a Reducer's."""
+        return self._receiving_rows(reduced(self._edges(msg), self._end, pool_type))
 
     def reduce_sum(self, msg: Any) -> Tensor:
         """The sum over each node's edges."""
@@ -118,37 +115,27 @@ class Receiver:
 
     def reduce_softmax(self, msg: Any) -> Tensor:
         """A weight for each edge. A node's weights sum to 1, or to 0 if all its scores are -inf."""
-        return self._edges(msg).softmax_at(self._end)
+        return softmax_at(self._edges(msg), self._end)
 
     def reduce_var(self, msg: Any) -> Tensor:
         """The variance over each node's edges, dividing by their number."""
-        centred: Tensor = self._edges(msg).as_float()
-        # The second round removes what rounding left of the mean, so equal values give exactly 0.
-        # The variance does not change with the centre, which therefore needs no gradient.
-        for _ in range(2):
-            with no_grad():
-                centre = self.edge_expand(self.reduce_mean(centred))
-            centred = centred - centre
-        return self.reduce_mean(squared_magnitude(centred))
+        return self._statistic(msg, Inbox.variance)
 
     def reduce_std(self, msg: Any) -> Tensor:
         """The square root of `reduce_var`. Where it is 0, so is its gradient."""
-        return ops.flat_sqrt(self.reduce_var(msg))
+        return self._statistic(msg, lambda inbox, x: ops.flat_sqrt(inbox.variance(x)))
 
     def reduce_logsumexp(self, msg: Any) -> Tensor:
         """log(sum(exp(msg))) over each node's edges, without overflow."""
-        value = self._edges(msg).as_float()
-        with no_grad():
-            top = self.reduce_max(value)
-            shift = self.edge_expand(top)
-        # An infinite top is the answer by itself. Keep inf - inf out of the sum and its gradient.
-        below = ops.where(abs(shift) < np.inf, value - shift, 0)
-        return top + ops.log(self.reduce_sum(ops.exp(below)))
+        return self._statistic(msg, Inbox.logsumexp)
+
+    def _statistic(self, msg: Any, function: Callable[[Inbox, Node], Node]) -> Tensor:
+        return self._receiving_rows(over_inbox(self._edges(msg).as_float(), self._end, function))
 
     def edge_expand(self, msg: Any) -> Tensor:
         """Give each edge the row of the node that receives it."""
         everyone = self._all_rows(msg, "The value given to edge_expand")
-        return EdgeValue.of(everyone, self._topology, PLACE_OF[self._end], "reduced")
+        return EdgeValue.of(everyone, self._topology, self._end)
 
 
 class Message(Receiver, Mapping[Any, Any]):
@@ -187,8 +174,7 @@ class BareMessage(Receiver, EdgeValue):
     """A message that is a single edge value, with the reductions as further members."""
 
     def __init__(self, value: EdgeValue, topology: Topology, end: str) -> None:
-        super().__init__(value.expr, topology)
-        self._built = value._built
+        super().__init__(value.node, topology)
         self._start(topology, end, value.dtype if value.dtype.kind == "f" else np.dtype(np.float32))
 
 
@@ -199,7 +185,7 @@ def receive(
     receiver = kind(messages, topology, end)
     token = _receiving.set(receiver)
     try:
-        reduced = reducer(receiver)
+        answer = reducer(receiver)
     except ValueError as error:
         # NumPy's own words for mixing reduced rows with a row for every node say nothing of why.
         rows, everyone = len(receiver.nodes), topology.num_nodes[end]
@@ -211,14 +197,21 @@ def receive(
         raise
     finally:
         _receiving.reset(token)
-    return _completed(reduced, receiver, fill, is_inside=False)
+    results: list[Node] = []
+    completed = _completed(answer, receiver, fill, results, is_inside=False)
+    compute(results)  # Together, so that they share their passes over the edges.
+    return completed
 
 
-def _completed(part: Any, receiver: Receiver, fill: float, is_inside: bool = True) -> Any:
-    """A reducer's result, or a part of it, with a row for every node."""
+def _completed(
+    part: Any, receiver: Receiver, fill: float, results: list[Node], is_inside: bool = True
+) -> Any:
+    """A reducer's result, or a part of it, with a row for every node. Those go in `results` too."""
     if isinstance(part, Tensor):
-        passes_through = is_inside and isinstance(part, EdgeValue)
-        return part if passes_through else receiver._all_rows(part, "The reducer's result", fill)
+        if not (is_inside and isinstance(part, EdgeValue)):
+            part = receiver._all_rows(part, "The reducer's result", fill)
+            results.append(part.node)
+        return part
     if part is None:
         raise TypeError(
             "The reducer returned None; return a value such as msg.reduce_sum(msg['h'])."
@@ -228,10 +221,12 @@ def _completed(part: Any, receiver: Receiver, fill: float, is_inside: bool = Tru
             "The reducer returned its message unreduced; call msg.reduce_sum(msg[key])."
         )
     if isinstance(part, Mapping):
-        return {key: _completed(value, receiver, fill) for key, value in part.items()}
+        return {key: _completed(value, receiver, fill, results) for key, value in part.items()}
     if isinstance(part, tuple | list):
-        return getattr(part, "_make", type(part))(_completed(x, receiver, fill) for x in part)
-    return _completed(as_tensor(part), receiver, fill)
+        return getattr(part, "_make", type(part))(
+            _completed(x, receiver, fill, results) for x in part
+        )
+    return _completed(as_tensor(part), receiver, fill, results)
 
 
 def _current(name: str) -> Receiver:

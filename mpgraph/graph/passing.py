@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import Tensor, grad_enabled, ops
+from mpgraph.autograd.reducers import Reducer
+from mpgraph.compiler.walk import walk_of
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count
-from mpgraph.fusion import EdgeValue, Place, walk_of
-from mpgraph.fusion.values import reducer_name
 from mpgraph.graph.inputs import EdgeFeatures, as_argument, on_edges
 from mpgraph.graph.message import as_edge_value, receive
+from mpgraph.graph.names import name_captured
+from mpgraph.tensor import EdgeValue, Tensor, grad_enabled
+from mpgraph.tensor.functions import concat
+from mpgraph.tensor.reducing import reduce_now, reducer_name, softmax_at
 
 MESSAGE_OPS = {
     "add": operator.add,
@@ -70,11 +73,12 @@ class MessagePassing:
         src = self.src_node_feat if src is None else src
         dst = self.dst_node_feat if dst is None else dst
         edge = self.edge_feat if edge is None else edge
+        name_captured(function)
         copies: dict[int, Any] = {}
         messages = function(
-            as_argument(src, self.topology, Place.SRC, "src_feat", copies),
-            as_argument(dst, self.topology, Place.DST, "dst_feat", copies),
-            as_argument(edge, self.topology, Place.EDGE, "edge_feat", copies),
+            as_argument(src, self.topology, "src", "src_feat", copies),
+            as_argument(dst, self.topology, "dst", "dst_feat", copies),
+            as_argument(edge, self.topology, None, "edge_feat", copies),
         )
         if messages is None:
             raise TypeError(
@@ -109,14 +113,15 @@ class MessagePassing:
 
         Args:
             msgs: What `send` returned, or any array with a row for each edge.
-            reduce_fn: "sum", "mean", "max", "min", "softmax", or a function of a `Message`. A name
-                takes a bare message or a mapping of one entry. "softmax" gives a weight per edge.
+            reduce_fn: A function of a `Message`; or "sum", "mean", "max", "min", "prod", "softmax"
+                or an `mp.Reducer`, which take a bare message or a mapping of one entry. "softmax"
+                gives a weight per edge.
             recv_mode: "dst" groups the edges by their destination, and "src" by their source.
             fill: What a node gets if it receives nothing.
             msg: PGL's name for `msgs`.
             reduce_func: PGL's name for `reduce_fn`. PGL 2's order, reducer first, works too.
         """
-        if isinstance(msgs, str) or callable(msgs):
+        if isinstance(msgs, str | Reducer) or callable(msgs):
             msgs, reduce_fn = reduce_fn, msgs
         messages = _one_of(msgs=msgs, msg=msg)
         reducer = _one_of(reduce_fn=reduce_fn, reduce_func=reduce_func)
@@ -127,8 +132,9 @@ class MessagePassing:
         if not isinstance(fill, (int, float, np.integer, np.floating, np.bool_)):
             raise TypeError(f"fill must be a single number, not {type(fill).__name__}.")
         if callable(reducer):
+            name_captured(reducer)
             return receive(self._checked(messages), reducer, self.topology, recv_mode, fill)
-        how = reducer_name(reducer, also=("softmax",))
+        how = reducer if isinstance(reducer, Reducer) else reducer_name(reducer, ("softmax",))
         value = self._checked(messages, keep=how == "softmax")
         while isinstance(value, dict):
             if len(value) != 1:
@@ -138,21 +144,21 @@ class MessagePassing:
                 )
             [value] = value.values()
         if how == "softmax":
-            return value.softmax_at(recv_mode)
-        return value.reduce_at(recv_mode, how, fill)
+            return softmax_at(value, recv_mode)
+        return reduce_now(value, recv_mode, how, fill)
 
     def send_recv(
-        self, feature: Any, reduce_func: str = "sum", out_size: int | None = None
+        self, feature: Any, reduce_func: str | Reducer = "sum", out_size: int | None = None
     ) -> Tensor:
         """`out[v]` is the "sum", "mean", "max" or "min" of `feature[u]` over the edges u->v.
 
         `out_size` is the number of rows to return, if not the number of nodes.
         """
-        value = on_edges(feature, self.topology, Place.SRC, "feature", "feature", keep=False)
-        return self._resized(value.reduce_at("dst", reducer_name(reduce_func)), out_size)
+        value = on_edges(feature, self.topology, "src", "feature", "feature", keep=False)
+        return self._resized(reduce_now(value, "dst", reduce_func), out_size)
 
     def send_u_recv(
-        self, feature: Any, reduce_op: str = "sum", out_size: int | None = None
+        self, feature: Any, reduce_op: str | Reducer = "sum", out_size: int | None = None
     ) -> Tensor:
         """`send_recv` under its other name."""
         return self.send_recv(feature, reduce_op, out_size)
@@ -162,7 +168,7 @@ class MessagePassing:
         feature: Any,
         edge_feature: Any,
         message_op: str = "add",
-        reduce_op: str = "sum",
+        reduce_op: str | Reducer = "sum",
         out_size: int | None = None,
     ) -> Tensor:
         """As `send_recv`, of `feature[u]` "add", "sub", "mul" or "div" `edge_feature[e]`.
@@ -172,28 +178,28 @@ class MessagePassing:
         keep = grad_enabled() and any(
             getattr(x, "requires_grad", False) for x in (feature, edge_feature)
         )
-        source = on_edges(feature, self.topology, Place.SRC, "feature", "feature", keep)
-        edge = on_edges(
-            edge_feature, self.topology, Place.EDGE, "edge_feature", "edge_feature", keep
-        )
+        source = on_edges(feature, self.topology, "src", "feature", "feature", keep)
+        edge = on_edges(edge_feature, self.topology, None, "edge_feature", "edge_feature", keep)
         message = _combine(message_op, source, edge)
-        return self._resized(message.reduce_at("dst", reducer_name(reduce_op)), out_size)
+        return self._resized(reduce_now(message, "dst", reduce_op), out_size)
 
     def send_uv(self, src_feature: Any, dst_feature: Any, message_op: str = "add") -> Tensor:
         """The edge value `src_feature[u]` "add", "sub", "mul" or "div" `dst_feature[v]`.
 
         The feature axes of the two line up from the right.
         """
-        src = on_edges(src_feature, self.topology, Place.SRC, "src_feature", "src_feature")
-        dst = on_edges(dst_feature, self.topology, Place.DST, "dst_feature", "dst_feature")
+        src = on_edges(src_feature, self.topology, "src", "src_feature", "src_feature")
+        dst = on_edges(dst_feature, self.topology, "dst", "dst_feature", "dst_feature")
         return _combine(message_op, src, dst)
 
     def _resized(self, out: Tensor, out_size: Any) -> Tensor:
         # For PGL, a size of 0 or less means that none was given.
         if out_size is None or (size := as_count(out_size, "out_size", least=-1)) <= 0:
             return out
-        if size >= len(out):
-            return ops.unindex(out, key=(slice(len(out)),), shape=(size, *out.shape[1:]))
+        if size == len(out):
+            return out
+        if size > len(out):
+            return concat([out, np.zeros((size - len(out), *out.shape[1:]), out.dtype)])
         last = walk_of(self.topology, "dst").receivers.max(initial=0)
         if last >= size:
             raise ValueError(

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from mpgraph.autograd import Tensor, as_tensor
-from mpgraph.autograd.functions import concat, leaky_relu, sigmoid, tanh
 from mpgraph.graph import Graph
 from mpgraph.nn.dense import (
     Activation,
@@ -17,6 +15,8 @@ from mpgraph.nn.dense import (
 from mpgraph.nn.functional import degree_norm, float_dtype, node_rows
 from mpgraph.nn.module import Module
 from mpgraph.nn.sampled import scaled
+from mpgraph.tensor import Tensor, as_tensor
+from mpgraph.tensor.functions import concat, leaky_relu, sigmoid, tanh
 
 
 class _MultiHead(Module):

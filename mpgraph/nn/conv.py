@@ -5,10 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import Tensor, as_tensor
-from mpgraph.autograd.functions import leaky_relu, matmul, maximum, where
-from mpgraph.autograd.tensor import is_sparse
-from mpgraph.fusion import by_rows
 from mpgraph.graph import BiGraph, Graph, HeterGraph
 from mpgraph.nn.dense import (
     Activation,
@@ -17,12 +13,14 @@ from mpgraph.nn.dense import (
     activate,
     activation_function,
     add_bias,
-    bias_and_activate,
     glorot,
+    narrows,
 )
-from mpgraph.nn.functional import degree_norm, float_dtype, node_rows
+from mpgraph.nn.functional import as_floats, degree_norm, float_dtype, node_rows
 from mpgraph.nn.module import Module, Parameter
 from mpgraph.nn.sampled import incoming_weight, scaled, scaled_sum
+from mpgraph.tensor import Tensor, as_tensor, is_sparse
+from mpgraph.tensor.functions import leaky_relu, maximum, where
 
 Aggregate = Callable[[Any], Tensor]
 
@@ -42,15 +40,6 @@ def hop(graph: Graph, h: Any, norm: Any = None, weight: Any = None) -> Tensor:
         return src["h"] * (scale if weight is None else scale * weight)
 
     return graph.recv(graph.send(message, {"h": h, "norm": norm}), "sum")
-
-
-def aggregate_and_project(aggregate: Aggregate, x: Any, weight: Tensor) -> Tensor:
-    """aggregate(x) @ W == aggregate(x @ W) for a sum or a mean: send the narrower of the two."""
-    if is_sparse(x) or weight.shape[0] > weight.shape[1]:
-        return aggregate(matmul(x, weight))
-    if isinstance(x, Tensor | np.ndarray) and x.dtype.kind != "f":
-        x = x.astype(weight.dtype)  # A mean of integers would be float64.
-    return aggregate(x) @ weight
 
 
 class GCNConv(Module):
@@ -104,8 +93,9 @@ class GCNConv(Module):
                 return hop(graph, h, _weighted_degree(graph, weight, edge_weight) ** -0.5, weight)
             return scaled_sum(graph, h, weight)
 
-        out = aggregate_and_project(aggregate, feature, self.linear.weight)
-        return bias_and_activate(out, self.bias, self.activation)
+        x, w = as_floats(feature), self.linear.weight
+        out = aggregate(x @ w) if narrows(x, w) else aggregate(x) @ w
+        return activate(add_bias(out, self.bias), self.activation)
 
 
 def _edge_column(graph: Graph, edge_weight: Any) -> Tensor:
@@ -152,17 +142,11 @@ class _Sage(Module):
     def _combine(
         self, own: Any, others: Any, aggregate: Aggregate, may_reorder: bool, act: Activation
     ) -> Tensor:
-        first, second = self.self_linear, self.neigh_linear
-        if may_reorder and self.aggr_func in ("sum", "mean"):
-            near = aggregate_and_project(aggregate, others, second.weight)
-        else:
-            near = aggregate(others) @ second.weight
-
-        def finish(own: Tensor, near: Tensor) -> Tensor:
-            out = activate(add_bias(own, first.bias) + add_bias(near, second.bias), act)
-            return _unit_rows(out) if self.normalize else out
-
-        return by_rows(finish, matmul(own, first.weight), near)
+        x, w = as_floats(others), self.neigh_linear.weight
+        projects_first = may_reorder and self.aggr_func in ("sum", "mean") and narrows(x, w)
+        near = aggregate(x @ w) if projects_first else aggregate(x) @ w
+        out = activate(self.self_linear(own) + add_bias(near, self.neigh_linear.bias), act)
+        return _unit_rows(out) if self.normalize else out
 
 
 def _unit_rows(x: Any) -> Tensor:
@@ -242,15 +226,13 @@ class GINConv(Module):
     def forward(self, graph: Graph, feature: Any) -> Tensor:
         """(N, input_size) to (N, output_size)."""
 
-        def aggregate(h: Any) -> Tensor:
-            near = graph.send_recv(h, "sum")
-            return by_rows(lambda own, near: (1 + self.epsilon) * own + near, h, near)
+        def aggregate(h: Tensor) -> Tensor:
+            return (1 + self.epsilon) * h + graph.send_recv(h, "sum")
 
-        def between_layers(h: Tensor) -> Tensor:
-            return activate(self.layer_norm(add_bias(h, self.linear1.bias)), self.activation)
-
-        h = aggregate_and_project(aggregate, node_rows(graph, feature), self.linear1.weight)
-        return self.linear2(by_rows(between_layers, h))
+        x, w = node_rows(graph, feature), self.linear1.weight
+        h = aggregate(x @ w) if narrows(x, w) else aggregate(x) @ w
+        h = self.layer_norm(add_bias(h, self.linear1.bias))
+        return self.linear2(activate(h, self.activation))
 
 
 class NGCFConv(Module):

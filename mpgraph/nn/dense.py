@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import Tensor, as_tensor, functions, generator
+from mpgraph.autograd.random import generator
 from mpgraph.csr.ids import as_count, as_ids
-from mpgraph.fusion import by_rows
 from mpgraph.nn.module import Module, Parameter
+from mpgraph.tensor import EdgeValue, Tensor, as_tensor, functions, is_sparse
 
 Activation = str | Callable[[Tensor], Tensor] | None
 ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "sigmoid", "tanh")
@@ -43,11 +43,9 @@ def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
     return x if bias is None else x + bias
 
 
-def bias_and_activate(x: Tensor, bias: Tensor | None, activation: Activation) -> Tensor:
-    """activation(x + bias), in one pass over the rows."""
-    if bias is None or activation is None:
-        return activate(add_bias(x, bias), activation)
-    return by_rows(lambda rows: activate(rows + bias, activation), x)
+def narrows(x: Any, weight: Tensor) -> bool:
+    """Whether `x @ weight` is less to send than `x`. A sum or a mean can take either."""
+    return is_sparse(x) or weight.shape[0] > weight.shape[1]
 
 
 class Linear(Module):
@@ -83,9 +81,6 @@ class LayerNorm(Module):
         x, shape = as_tensor(x), self.weight.shape
         if x.shape[-len(shape) :] != shape:
             raise ValueError(f"This LayerNorm has size {shape}, but its input has shape {x.shape}.")
-        return by_rows(self._normalize, x)
-
-    def _normalize(self, x: Tensor) -> Tensor:
         axes = tuple(range(-self.weight.ndim, 0))
         centred = x - x.mean(axes, keepdims=True)
         variance = (centred * centred).mean(axes, keepdims=True)
@@ -99,5 +94,5 @@ class Embedding(Module):
         self.weight = Parameter(generator().standard_normal((num_embeddings, embedding_dim)))
 
     def forward(self, ids: Any) -> Tensor:
-        ids = as_ids(ids, len(self.weight), "An Embedding's input")
-        return self.weight[ids.reshape(-1)].reshape(*ids.shape, self.weight.shape[1])
+        checked = as_ids(ids, len(self.weight), "An Embedding's input")
+        return self.weight[ids.astype(int) if isinstance(ids, EdgeValue) else checked]

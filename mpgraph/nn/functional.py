@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpgraph.autograd import Tensor, as_tensor
 from mpgraph.csr import Topology
 from mpgraph.graph import BiGraph, Graph
 from mpgraph.graph.graph import require_graph
 from mpgraph.nn.losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
+from mpgraph.tensor import Tensor, as_tensor
 
 __all__ = [
     "binary_cross_entropy_with_logits",
@@ -94,12 +94,18 @@ def membership(graph: Graph) -> BiGraph:
 
 def node_rows(graph: Graph, feature: Any) -> Tensor:
     """`feature` as a Tensor of floats, which must have a row for each node."""
-    feature = as_tensor(feature)
+    feature = as_floats(feature)
     if feature.shape[:1] != (require_graph(graph).num_nodes,):
         raise ValueError(
             f"The features have shape {feature.shape}, but the graph has {graph.num_nodes} nodes; "
             "give one row for each."
         )
+    return feature
+
+
+def as_floats(feature: Any) -> Tensor:
+    """Integers become float32, as the weights are. Their mean would be float64."""
+    feature = as_tensor(feature)
     return feature if feature.dtype.kind == "f" else feature.astype(np.float32)
 
 

@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import Tensor, as_tensor
-from mpgraph.autograd.functions import log_softmax, softplus
-from mpgraph.autograd.tensor import result
 from mpgraph.csr.ids import as_id_list
-from mpgraph.runtime import bulk
+from mpgraph.tensor import Tensor, as_tensor
+from mpgraph.tensor.functions import log_softmax, softplus, where
 
 
 def cross_entropy(logits: Any, labels: Any, reduction: str = "mean") -> Tensor:
@@ -20,23 +18,11 @@ def cross_entropy(logits: Any, labels: Any, reduction: str = "mean") -> Tensor:
     labels = as_id_list(labels, classes, "labels")
     if len(labels) != rows:
         raise ValueError(f"There are {rows} rows of logits but {len(labels)} labels.")
-    places = np.arange(rows) * classes + labels
+    is_label = Tensor.borrow(labels[:, None] == np.arange(classes))
+    terms = where(is_label, log_softmax(logits), 0)
     if reduction == "mean" and rows:
-        return _mean_of_negated(log_softmax(logits), places)
-    return _reduced(-log_softmax(logits).flatten()[places], reduction)
-
-
-def _mean_of_negated(x: Tensor, places: np.ndarray) -> Tensor:
-    """`-x.flatten()[places].mean()` as one step on the tape instead of six."""
-    shape, share = x.shape, -1 / len(places)
-
-    def backward(g: np.ndarray) -> list[np.ndarray]:
-        grad = bulk.zeros(shape, g.dtype)
-        grad.put(places, g * share)
-        return [grad]
-
-    mean = np.asarray(x.data.take(places).sum(dtype=float) * share, x.dtype)
-    return result(mean, [x.tape_entry()], backward if x.requires_grad else None)
+        return (terms * (-1 / rows)).sum()
+    return _reduced(-terms.sum(1), reduction)
 
 
 def binary_cross_entropy_with_logits(logits: Any, labels: Any, reduction: str = "mean") -> Tensor:

@@ -6,8 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from mpgraph.autograd import Tensor
-from mpgraph.autograd.tensor import frozen
+from mpgraph.tensor import Tensor, frozen
 
 
 class Parameter(Tensor):

@@ -5,24 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import Tensor, generator
-from mpgraph.autograd.tensor import is_sparse
+from mpgraph.autograd.random import generator
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count
 from mpgraph.csr.sample import Sample
 from mpgraph.graph import Graph
 from mpgraph.graph.graph import require_graph
-from mpgraph.nn.conv import aggregate_and_project, hop
+from mpgraph.nn.conv import hop
 from mpgraph.nn.dense import (
     Activation,
     Dropout,
     Linear,
     activate,
     activation_function,
-    bias_and_activate,
+    add_bias,
+    narrows,
 )
 from mpgraph.nn.functional import degree_norm, float_dtype, node_rows
 from mpgraph.nn.module import Module, ModuleList, Parameter
+from mpgraph.tensor import Tensor, is_sparse
 
 
 def _with_one_loop_each(graph: Graph) -> Graph:
@@ -175,7 +176,7 @@ class GCNII(Module):
             identity = np.eye(len(linear.weight), dtype=np.float32)
             weight = (1 - beta) * identity + beta * linear.weight
             support = _round(graph, self.dropout(h), norm, 1 - self.alpha) + restart
-            h = bias_and_activate(support @ weight, beta * linear.bias, self.activation)
+            h = activate(support @ weight + beta * linear.bias, self.activation)
         return h
 
 
@@ -207,9 +208,11 @@ class SGCConv(Module):
         x = node_rows(graph, feature)
         if self.cached and not x.requires_grad and not is_sparse(x):
             out = self.linear(self._smooth_once(graph, x.data))
+        elif narrows(x, self.linear.weight):
+            out = self._smooth(graph, self.linear(x))
         else:
-            out = aggregate_and_project(lambda h: self._smooth(graph, h), x, self.linear.weight)
-        return bias_and_activate(out, self.bias, self.activation)
+            out = self.linear(self._smooth(graph, x))
+        return activate(add_bias(out, self.bias), self.activation)
 
     def _smooth(self, graph: Graph, h: Tensor) -> Tensor:
         for _ in range(self.k_hop):

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpgraph import math
-from mpgraph.autograd import Tensor, generator
-from mpgraph.autograd.functions import concat, sigmoid, tanh
-from mpgraph.autograd.tensor import is_sparse
+from mpgraph.autograd.random import generator
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count
 from mpgraph.graph import Graph
@@ -17,6 +15,8 @@ from mpgraph.nn.conv import GCNConv
 from mpgraph.nn.dense import Activation, activate, activation_function
 from mpgraph.nn.functional import graph_norm, graph_pool, membership, node_rows
 from mpgraph.nn.module import Module, Parameter
+from mpgraph.tensor import Tensor, is_sparse
+from mpgraph.tensor.functions import concat, sigmoid, tanh
 
 
 class GraphPool(Module):

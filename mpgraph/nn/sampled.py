@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import Tensor, as_tensor
 from mpgraph.graph import Graph
 from mpgraph.nn.functional import edge_scale, float_dtype
+from mpgraph.tensor import Tensor, as_tensor
 
 
 def scaled(graph: Graph, like: Any, weight: Any = None) -> Any:

@@ -4,10 +4,11 @@ Touching fresh memory costs a page fault every 4 KB, which is more than most ker
 """
 
 import functools
+import itertools
 import math
+import sys
 import threading
-import weakref
-from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,22 +20,27 @@ SMALLEST = 32 << 10  # The C allocator reuses smaller blocks by itself.
 MAX_BYTES = 2 << 30
 MAX_BLOCKS = 512
 
-Block = tuple[np.ndarray, int]  # The memory, and its first aligned address.
+
+class Block(np.ndarray):
+    """The memory behind a pooled array. Every view refers to it, so it is idle when none does.
+
+    Nothing runs when an array is freed: a Ctrl-C that landed in a `__del__` would be lost.
+    """
+
+    start: int  # The first aligned byte.
+    last_use: int
 
 
-class Lease:
-    """The base of a pooled array. Every view keeps it alive, so it ends when the last one does."""
+def _first_with(references: int, blocks: Iterable[Block]) -> Block | None:
+    """While one thread looks at a block it holds a reference, so no other takes the same one."""
+    for block in blocks:
+        if sys.getrefcount(block) == references:
+            return block
+    return None
 
-    __slots__ = ("__array_interface__", "__weakref__", "block")
 
-    def __init__(self, block: Block, shape: tuple[int, ...], typestr: str) -> None:
-        self.block = block
-        self.__array_interface__: dict[str, Any] = {
-            "data": (block[1], False),
-            "shape": shape,
-            "typestr": typestr,
-            "version": 3,
-        }
+# How many references a block has when only its list holds it. That depends on Python's version.
+IDLE = next(n for n in range(1, 9) if _first_with(n, [Block(0)]) is not None)
 
 
 class Pool:
@@ -45,44 +51,47 @@ class Pool:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.lent: dict[weakref.ref, Block] = {}  # Oldest first, and so is `idle`.
-        self.idle: list[Block] = []
-        # A lease's end runs no Python code: a Ctrl-C that landed in a `__del__` would be lost.
-        self.ended: deque[weakref.ref] = deque()
+        self.by_size: dict[int, list[Block]] = {}
+        self.clock = itertools.count()
         self.peak_bytes = 0
 
-    def lend(self, size: int, shape: tuple[int, ...], typestr: str) -> Lease:
-        with self.lock:
-            self.collect()
-            for i in range(len(self.idle) - 1, -1, -1):  # The newest may still be in the CPU cache.
-                if len(self.idle[i][0]) == size:
-                    block = self.idle.pop(i)
-                    break
-            else:
+    def lend(self, size: int) -> Block:
+        block = _first_with(IDLE, self.by_size.get(size, ()))
+        if block is None:
+            with self.lock:
                 block = self._allocate(size)
-            lease = Lease(block, shape, typestr)
-            if size <= MAX_BYTES:
-                self.lent[weakref.ref(lease, self.ended.append)] = block
-        return lease
+        block.last_use = next(self.clock)
+        return block
 
-    def collect(self) -> None:
-        while self.ended:
-            if block := self.lent.pop(self.ended.popleft(), None):
-                self.idle.append(block)
+    def idle(self) -> list[Block]:
+        """They count as in use for as long as the caller holds them."""
+        found = []
+        for blocks in list(self.by_size.values()):
+            remaining = iter(blocks)
+            while (block := _first_with(IDLE, remaining)) is not None:
+                found.append(block)
+        return found
+
+    def drop(self, block: Block) -> None:
+        others = [other for other in self.by_size.pop(len(block)) if other is not block]
+        if others:
+            self.by_size[len(block)] = others
 
     def _allocate(self, size: int) -> Block:
-        """Drop idle blocks to make room, then disown lent ones, which go when their leases end."""
-        held = size + sum([len(memory) for memory, _ in self.lent.values()])
-        peak = max(self.peak_bytes, held)
-        held += sum([len(memory) for memory, _ in self.idle])
-        room = min(MAX_BYTES, 2 * peak)
-        while (count := len(self.idle) + len(self.lent)) and (held > room or count >= MAX_BLOCKS):
-            held -= len(
-                (self.idle.pop(0) if self.idle else self.lent.pop(next(iter(self.lent))))[0]
-            )
-        memory = np.empty(size, np.uint8)
-        self.peak_bytes = peak
-        return memory, -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT
+        """Drop idle blocks to make room, then disown lent ones, which go when their arrays do."""
+        idle = {id(block): len(block) for block in self.idle()}
+        blocks = [block for same_size in self.by_size.values() for block in same_size]
+        held = size + sum(map(len, blocks))
+        peak = max(self.peak_bytes, held - sum(idle.values()))
+        blocks.sort(key=lambda block: (id(block) in idle, -block.last_use))
+        while blocks and (held > min(MAX_BYTES, 2 * peak) or len(blocks) >= MAX_BLOCKS):
+            held -= len(blocks[-1])
+            self.drop(blocks.pop())
+        new = Block(size, np.uint8)
+        new.start, new.last_use, self.peak_bytes = -new.ctypes.data % ALIGNMENT, 0, peak
+        if size <= MAX_BYTES:
+            self.by_size[size] = [*self.by_size.get(size, ()), new]
+        return new
 
 
 _pool = Pool()
@@ -90,27 +99,29 @@ after_fork(lambda: setattr(_pool, "lock", threading.RLock()))
 
 
 @functools.lru_cache(maxsize=1024)
-def _measure(shape: Any, dtype: Any) -> tuple[int, tuple[int, ...], str]:
-    """The size of the block for such an array, or 0 if it needs none; its shape; its type."""
+def _block_size(shape: Any, dtype: Any) -> int:
+    """The size of the block for such an array, or 0 if it needs none."""
     dtype = np.dtype(dtype)
-    shape = tuple(map(int, shape)) if isinstance(shape, tuple) else (int(shape),)
-    size = math.prod(shape) * dtype.itemsize
+    size = math.prod(map(int, shape if isinstance(shape, tuple) else [shape])) * dtype.itemsize
     if size < SMALLEST or dtype.kind not in "biuf":
-        return 0, shape, dtype.str
+        return 0
     # Sizes are rounded up by at most an eighth, so that batches of varying size share blocks.
     step = 1 << (size.bit_length() - 4)
-    return -(-size // step) * step + ALIGNMENT, shape, dtype.str
+    return -(-size // step) * step + ALIGNMENT
 
 
 def empty(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """`np.empty`, with large arrays taken from the pool."""
-    size, shape, typestr = _measure(shape, dtype)
-    return np.asarray(_pool.lend(size, shape, typestr)) if size else np.empty(shape, dtype)
+    size = _block_size(shape, dtype)
+    if not size:
+        return np.empty(shape, dtype)
+    block = _pool.lend(size)
+    return np.ndarray(shape, dtype, block, block.start)
 
 
 def release_buffers() -> None:
     """Give the pool's idle memory back to the system."""
     with _pool.lock:
-        _pool.collect()
-        _pool.idle.clear()
+        for block in _pool.idle():
+            _pool.drop(block)
         _pool.peak_bytes = 0

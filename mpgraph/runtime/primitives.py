@@ -3,7 +3,6 @@
 Every width is a literal integer in the kernel's source.
 """
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -75,16 +74,17 @@ def _define_fold(name: str, combine: Callable[[Register, Register], Register]) -
 
     @primitive(f"fold_{name}", typer)
     def fold(c: Call) -> list[Any]:
-        """`fold_sum(x, n)` sums runs of n lanes; `fold_sum(x, n, step)` n lanes `step` apart."""
+        """`fold_add(x, n)` sums runs of n lanes; `fold_add(x, n, step)` n lanes `step` apart."""
         registers, length = c.registers(0), c.kinds[1].literal_value
         step = c.kinds[2].literal_value if len(c.kinds) > 2 else 1
         while length > 1:
             half = 1 << ((length - 1).bit_length() - 1)
             cells = list(np.ndindex(c.result.count // step, half, step))
             low = [(run * length + i) * step + lane for run, i, lane in cells]
-            # A lane without a partner meets zero in a sum, and itself in a maximum.
+            # A lane without a partner meets zero in a sum, and itself in a maximum. Products are
+            # only folded over edges, whose number is a power of two.
             high = [
-                pick + half * step if i + half < length else None if name == "sum" else pick
+                pick + half * step if i + half < length else None if name == "add" else pick
                 for pick, (_, i, _) in zip(low, cells)
             ]
             halves = [_permute(c.builder, registers, picks) for picks in (low, high)]
@@ -246,12 +246,6 @@ def _cast(c: Call) -> list[Any]:
     return _each(c, lambda x: x.cast(c.result.element), [c.registers(0)], c.kinds)
 
 
-@primitive("has_nan", lambda x: types.boolean)
-def _has_nan(c: Call) -> Any:
-    registers = [Register(c.builder, register) for register in c.registers(0)]
-    return functools.reduce(operator.or_, [x != x for x in registers]).any()
-
-
 def _each(
     c: Call, function: Callable, operands: list[list[Any]], kinds: Sequence[Lanes]
 ) -> list[Any]:
@@ -286,6 +280,10 @@ def _define_lanewise(key: Any, function: Callable, *, test: bool = False, first:
     primitive(key, typer, *patterns)(emit)
 
 
+def _larger(best: Register, x: Register) -> Register:
+    return (x > best).select(x, best)
+
+
 for _name in ("mul", "truediv", "neg", "and_", "or_", "xor", "invert"):
     _define_lanewise(getattr(operator, _name), getattr(operator, _name))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
@@ -300,9 +298,10 @@ _define_lanewise("abs", abs)
 _define_lanewise("sqrt", lambda x: x.intrinsic("sqrt"))
 _define_lanewise("maximum", vector_math.maximum)
 _define_lanewise("minimum", vector_math.minimum)
-_define_lanewise("larger", lambda best, x: (x > best).select(x, best))
-_define_lanewise("smaller", lambda best, x: (x < best).select(x, best))
+_define_lanewise("larger", _larger)
 _define_lanewise("where", Register.select, first=1)
-_define_fold("sum", Register.plus)
-_define_fold("max", vector_math.maximum)
-_define_fold("min", vector_math.minimum)
+_define_fold("add", Register.plus)
+_define_fold("multiply", operator.mul)
+_define_fold("maximum", vector_math.maximum)
+_define_fold("minimum", vector_math.minimum)
+_define_fold("larger", _larger)

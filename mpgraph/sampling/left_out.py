@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import Tensor
 from mpgraph.csr import Topology
 from mpgraph.csr.draw import sample_rows
 from mpgraph.csr.ids import LIMIT
 from mpgraph.graph import BiGraph, Graph
 from mpgraph.graph.features import Features, take_rows
+from mpgraph.tensor import Tensor
 
 
 def count_left_out(

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd.tensor import numeric
 from mpgraph.csr.ids import as_id_list
 from mpgraph.graph.core import GraphCore
 from mpgraph.teaching.record import Reduction, Round, Value
 from mpgraph.teaching.tables import Table, column
+from mpgraph.tensor import numeric
 
 WHOLE_NODES, WHOLE_EDGES = 12, 40  # A graph up to this size is shown whole.
 FEW_NODES = 3

@@ -1,21 +1,18 @@
 """One round of send and recv on the real engine, keeping each value and its gradient."""
 
-import inspect
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import Tensor, as_tensor, custom_op, grad_mode
-from mpgraph.autograd.tape import Node
-from mpgraph.autograd.tensor import is_sparse
-from mpgraph.fusion import EdgeValue
-from mpgraph.fusion.values import reducer_name
 from mpgraph.graph.core import GraphCore
 from mpgraph.graph.features import as_dense
 from mpgraph.graph.message import Receiver, as_edge_value
+from mpgraph.graph.names import captured_names
+from mpgraph.tensor import EdgeValue, Tensor, as_tensor, custom_op, grad_mode, is_sparse
+from mpgraph.tensor.reducing import reducer_name
+from mpgraph.tensor.tensor import leaf_gradients, seed_for
 
 
 @dataclass
@@ -65,7 +62,7 @@ class Round:
         self.results: list[Value] = []
         self.shared: list[Value] = []
         self._inputs: dict[Tensor, Value] = {}
-        self._names: dict[Any, str] = {}  # Of the edge values seen so far, by their expression.
+        self._names: dict[Any, str] = {}  # Of the edge values seen so far, by their node.
         self._is_reducing = False
 
     def send(self, message_fn: Any, arguments: dict[str, Any]) -> Any:
@@ -108,22 +105,14 @@ class Round:
             root = parts[0] if seed is not None else sum(part.sum() for part in parts)
         self._backward(as_tensor(root), seed, captured_names(functions))
 
-    def _backward(self, root: Tensor, seed: Any, names: dict[int, str]) -> None:
-        """Looking must not disturb a training run, so the user's `.grad`s are put back."""
-        earlier = {leaf: leaf.grad for leaf in leaves(root)}
-        try:
-            for leaf in earlier:
-                leaf.grad = None
-            root.backward(seed)
-            for leaf in earlier:
-                if leaf in self._inputs:
-                    self._inputs[leaf].grad = leaf.grad
-                elif leaf.grad is not None:
-                    name = names.get(id(leaf), f"unnamed {len(self.shared) + 1}")
-                    self.shared.append(Value(name, leaf.data, False, leaf.grad))
-        finally:
-            for leaf, grad in earlier.items():
-                leaf.grad = grad
+    def _backward(self, root: Tensor, seed: Any, names: dict[Tensor, str]) -> None:
+        """Looking must not disturb a training run, so no `.grad` is set."""
+        for leaf, gradient in leaf_gradients([root], [seed_for(root, seed)]):
+            if leaf in self._inputs:
+                self._inputs[leaf].grad = gradient
+            else:
+                name = names.get(leaf, f"unnamed {len(self.shared) + 1}")
+                self.shared.append(Value(name, leaf.data, False, gradient))
 
     def _features(self, argument: str, features: Any) -> Any:
         """The features to send. If tracked, floats become leaves of this round's own."""
@@ -161,7 +150,7 @@ class Round:
             if value.per_edge:
                 tensor = EdgeValue.of(tensor, self.graph.topology)
         if isinstance(tensor, EdgeValue):
-            self._names[tensor.expr] = name
+            self._names[tensor.node] = name
         return value, tensor
 
     def _message(self, name: str, message: Tensor) -> Tensor:
@@ -171,7 +160,7 @@ class Round:
 
     def _reduce(self, how: str, reduce: Callable[[Tensor], Tensor], value: Any) -> Tensor:
         edges = as_edge_value(value, self.graph.topology, "The value to reduce")
-        inbox, watched = self._watch(self._names.get(edges.expr, "value"), edges)
+        inbox, watched = self._watch(self._names.get(edges.node, "value"), edges)
         self._is_reducing = True
         try:
             out, reduced = self._watch("weight" if how == "softmax" else how, reduce(watched))
@@ -196,32 +185,3 @@ class Round:
             if name.startswith("reduce"):
                 setattr(msg, name, wrap(name, getattr(msg, name)))
         return msg
-
-
-def leaves(root: Tensor) -> list[Tensor]:
-    """The Tensors whose `.grad` a backward pass from `root` may set."""
-    waiting, seen = [root.tape_entry()], {}
-    while waiting:
-        entry = waiting.pop()
-        if id(entry) not in seen:
-            seen[id(entry)] = entry
-            waiting += reversed(entry.parents) if isinstance(entry, Node) else []
-    return [entry for entry in seen.values() if isinstance(entry, Tensor)]
-
-
-def captured_names(functions: list[Any]) -> dict[int, str]:
-    """What the user's functions call the Tensors that they reach from outside, by id."""
-    variables: dict[str, Any] = {}
-    for function in functions:
-        if inspect.isfunction(function) or inspect.ismethod(function):
-            with suppress(ValueError):  # A variable that it refers to was never assigned.
-                found = inspect.getclosurevars(function)
-                variables |= {**found.globals, **found.nonlocals}
-        if inspect.ismethod(function):
-            variables["self"] = function.__self__
-    names = {}
-    for name, x in variables.items():
-        names[id(x)] = name
-        if inspect.ismethod(getattr(x, "named_parameters", None)):
-            names |= {id(parameter): f"{name}.{key}" for key, parameter in x.named_parameters()}
-    return names

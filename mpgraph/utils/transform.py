@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import Tensor, as_tensor
-from mpgraph.autograd.tensor import is_sparse
 from mpgraph.csr.ids import LIMIT, as_count, count_ids, split_edges
 from mpgraph.csr.pairs import ordered_pairs
 from mpgraph.csr.renumber import distinct_ids, renumber
 from mpgraph.graph import Graph
 from mpgraph.graph.features import append_filled, take_features
 from mpgraph.graph.graph import require_graph
+from mpgraph.tensor import Tensor, as_tensor, is_sparse
 
 
 def to_undirected(graph: Graph, copy_node_feat: bool = True, copy_edge_feat: bool = False) -> Graph:

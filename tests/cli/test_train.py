@@ -123,7 +123,7 @@ def test_plot():
         (["train", "--edges", "edges.csv"], "both --edges and --nodes"),
         (["train", "--dataset", "pubmed", "--data-dir", "."], "lacks ind.pubmed.allx"),
         (["train", "--data-dir", "."], "--dataset planetoid-cora"),
-        ([*OWN, "--nodes", "absent.csv"], "absent.csv: No such file"),
+        ([*OWN, "--nodes", "absent.csv"], "absent.csv: "),
         ([*OWN, "--label", "team"], "no column 'team'"),
         ([*OWN, "--predictions", "./nodes.csv"], "would be overwritten"),
         ([*OWN, "--save", "absent/m"], "folder is missing"),

@@ -277,7 +277,7 @@ MISTAKES = {
     "two graphs": (sending(lambda s, d, e: s["h"] + other_graphs()), ValueError, "3 edges.*4"),
     "wrong graph": (lambda g: g.recv(other_graphs(), "sum"), ValueError, "3 edges.*4"),
     "two messages": (lambda g: g.recv({"a": W, "b": W}, "sum"), ValueError, r"\['a', 'b'\]"),
-    "reducer": (receiving("median"), ValueError, "'median'.*sum, mean, max, min, softmax"),
+    "reducer": (receiving("median"), ValueError, "'median'.*sum, mean, max, min, prod, softmax"),
     "no reducer": (receiving(None), TypeError, "and a reducer"),
     "mode": (receiving("sum", recv_mode="both"), ValueError, "'both'.*'dst' or 'src'"),
     "fill": (receiving("sum", fill=X), TypeError, "single number"),

@@ -60,7 +60,7 @@ def test_four_threads_keep_their_own_modes():
 
     def call(backend, recording):
         weight = mp.Tensor(x, requires_grad=True)
-        with mp.backend(backend), mp.autograd.tape.grad_mode(recording), mp.explain() as plan:
+        with mp.backend(backend), mp.tensor.grad_mode(recording), mp.explain() as plan:
             together.wait()
             outs = [graph.send_recv(weight, "max") for _ in range(5)]
             together.wait()

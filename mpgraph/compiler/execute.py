@@ -1,0 +1,172 @@
+"""Running a plan's steps. Each goes to a kernel or to NumPy, and only sizes decide which."""
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from mpgraph.autograd import passing, text
+from mpgraph.autograd.node import CONSTANT, OBJECT, Node
+from mpgraph.autograd.ops import Shape
+from mpgraph.autograd.reducers import TOP
+from mpgraph.compiler import report
+from mpgraph.compiler.graphs import is_reduce, width
+from mpgraph.compiler.launch import Kernel
+from mpgraph.compiler.library import QUICKER
+from mpgraph.compiler.stages.capture import Resize, resized, resized_attrs, sized
+from mpgraph.compiler.stages.partition import SAME_MEMORY, Step
+from mpgraph.compiler.stages.per_row import is_flat
+from mpgraph.runtime import is_small
+
+Call = Callable[[list[Any]], None]  # Reads and writes the slots.
+# On node rows, a kernel must repay its compiling: elements times instructions.
+MIN_WORK = 1 << 14
+# A kernel is compiled for one width, so the width must not be what grows with the data.
+MIN_ROWS = 128
+
+
+class Executable:
+    """`slots` has a slot for every node that a step reads or stores. `kept` outlive the run."""
+
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        slots: dict[Node, int],
+        first_free: int,
+        kept: Collection[int],
+        is_gradient: bool,
+    ) -> None:
+        self.steps = [ExecutableStep(step, slots, is_gradient) for step in steps]
+        own = sorted((slot, node) for node, slot in slots.items() if slot >= first_free)
+        self.fresh_slots = [_literal(node) for _, node in own]
+        last_use = {slots[x]: step for step in self.steps for x in (*step.inputs, *step.outputs)}
+        for slot, step in last_use.items():
+            if slot >= first_free and slot not in kept:
+                step.frees.append(slot)
+
+    def for_sizes(self, sizes: Shape) -> Call:
+        resize = sized(sizes)
+        calls = [(step.for_sizes(resize), step.frees) for step in self.steps]
+
+        @np.errstate(all="ignore")  # Kernels cannot warn either.
+        def run(arrays: list[Any]) -> None:
+            arrays += self.fresh_slots
+            for call, frees in calls:
+                call(arrays)
+                for slot in frees:
+                    arrays[slot] = None
+
+        return run
+
+
+def _literal(node: Node) -> Any:
+    """The value of a node that is part of the structure, else None."""
+    return np.asarray(CONSTANT.forward(**node.attrs)) if node.op is CONSTANT else node.value
+
+
+class ExecutableStep:
+    def __init__(self, step: Step, slots: dict[Node, int], is_gradient: bool) -> None:
+        self.step, self.slots, self.is_gradient = step, slots, is_gradient
+        self.inputs, self.outputs = step.inputs, list(step.outputs)
+        self.frees: list[int] = []
+        if step.loop:
+            self.is_flat = is_flat(step)
+            self.width = max(map(width, step.nodes))
+            self.cost = max(1, sum(node.op.cost for node in step.nodes))
+
+    @functools.cached_property
+    def kernel(self) -> Kernel:
+        return Kernel(self.step, self.slots)
+
+    def for_sizes(self, resize: Resize) -> Call:
+        loop = self.step.loop
+        compiled = (
+            loop is not None and self._is_large(resize(loop.rows)) and not self.kernel.obstacle
+        )
+        call = self.kernel.for_sizes(resize) if compiled else self._on_numpy(resize)
+        if not report.active():
+            return call
+
+        def reported(arrays: list[Any]) -> None:
+            call(arrays)
+            self._report(arrays, resize, compiled)
+
+        return reported
+
+    def _is_large(self, rows: int) -> bool:
+        assert self.step.loop
+        if self.step.loop.edges is not None:
+            return rows > 1 and not is_small(rows * 16)
+        is_tall = self.is_flat or rows >= max(MIN_ROWS, self.width)
+        return is_tall and rows * self.width * min(self.cost, 16) >= MIN_WORK
+
+    def _on_numpy(self, resize: Resize) -> Call:
+        places = {node: i for i, node in enumerate([*self.inputs, *self.step.nodes])}
+        program = [
+            (
+                QUICKER.get(node.op, node.op.forward),
+                [places[x] for x in node.args],
+                resized_attrs(node.attrs, resize),
+                None if node.dtype == OBJECT else node.dtype,
+            )
+            for node in self.step.nodes
+        ]
+        reads = [self.slots[node] for node in self.inputs]
+        writes = [(self.slots[node], places[node]) for node in self.outputs]
+
+        def call(arrays: list[Any]) -> None:
+            values = [arrays[slot] for slot in reads]
+            for function, operands, attrs, dtype in program:
+                value = function(*[values[i] for i in operands], **attrs)
+                values.append(value if dtype is None else np.asarray(value, dtype))
+            for slot, place in writes:
+                arrays[slot] = values[place]
+
+        return call
+
+    # ---- For `mp.explain`
+
+    def _report(self, arrays: list[Any], resize: Resize, compiled: bool) -> None:
+        step, loop = self.step, self.step.loop
+        for node, reason in step.outputs.items():
+            if node.per_edge and node.op not in SAME_MEMORY:
+                report.add_array(resized(node.shape, resize), reason)
+        if loop is None or resize(loop.rows) < 2:
+            return
+        on_edges = loop.edges is not None
+        if not (on_edges or compiled or len(self.outputs[0].shape) > 1):
+            return
+        if self.kernel.obstacle:
+            for node in step.nodes:
+                if node.per_edge and node not in step.outputs:
+                    report.add_array(resized(node.shape, resize), self.kernel.obstacle)
+            return
+        names = self._names()
+        source = self.kernel.source_for(arrays, self._title(), names)
+        formula = text.formulas(self.outputs, names)
+        run = report.KernelRun(
+            self._title(), formula, source, resize(loop.rows), on_edges, compiled
+        )
+        report.add_kernel(run)
+
+    def _names(self) -> dict[Node, str]:
+        names = text.Names()
+        inputs = [x for x in self.inputs if x.op is not CONSTANT and x.dtype != OBJECT]
+        given = {
+            x: names.new(x.name or x.attrs.get("name", "x" if x.shape else "c")) for x in inputs
+        }
+        default = "grad" if self.is_gradient else "out"
+        return given | {x: names.new(x.name or default) for x in self.outputs}
+
+    def _title(self) -> str:
+        assert self.step.loop
+        _, edges, end = self.step.loop
+        if self.is_gradient:
+            return f"backward_{'nodes' if edges is None else end or 'dst'}"
+        reducers = [node.attrs["reducer"] for node in self.outputs if is_reduce(node)]
+        if TOP in reducers:
+            return "softmax_sum" if any(x.op is passing.reduce for x in self.outputs) else "softmax"
+        if reducers:
+            return text.Names().new("_".join(["reduce", *dict.fromkeys(map(str, reducers))]))
+        return "nodes" if edges is None else "each_row"

@@ -1,0 +1,115 @@
+"""Giving nodes their values and their gradients: capture, look up the plan, run it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mpgraph.autograd import ops
+from mpgraph.autograd.evaluate import evaluate
+from mpgraph.autograd.grad import grad, history
+from mpgraph.autograd.node import INPUT, Node, in_order, uncomputed_operands
+from mpgraph.compiler import report
+from mpgraph.compiler.plan import Request, Sized, cached_plan, make_plan
+from mpgraph.compiler.stages.capture import Captured, Run, capture, capture_history
+from mpgraph.runtime import current_backend
+
+
+def compute(nodes: Sequence[Node]) -> None:
+    """Give each node its value. Nodes on the way keep theirs too, if an array was made of them."""
+    nodes = [node for node in nodes if node.value is None]
+    if not nodes:
+        return
+    if current_backend() == "numpy":
+        for node, value in zip(nodes, _on_numpy(nodes)):
+            _settle(node, value)
+        return
+    captured = capture(nodes)
+    sized = _run(captured, Request(tuple([captured.positions[node] for node in nodes])))
+    run = Run(sized.plan.template, sized.sizes, captured.inputs, captured.arrays)
+    for position, slot in sized.plan.results:
+        _settle(captured.items[position], captured.arrays[slot], run, position)
+
+
+def _settle(node: Node, value: np.ndarray, run: Run | None = None, position: int = 0) -> None:
+    if node.value is not None:
+        return
+    value.setflags(write=False)
+    if node.tracked and node.run is None:
+        node.position, node.run = position, run
+    node.value = value
+    if not node.tracked:
+        node.args = ()  # Nothing will ask how it was made, and that frees its operands.
+
+
+def gradients(
+    outputs: Sequence[Node],
+    seeds: Sequence[Node],
+    inputs: Sequence[Node],
+    is_wanted: Callable[[Node], bool],
+    create_graph: bool = False,
+) -> dict[Node, Any]:
+    """The gradient of each of `inputs` that is in use, and of each leaf that `is_wanted`.
+
+    They are arrays, or with `create_graph` nodes that have a value.
+    """
+    compute([*outputs, *seeds])
+    if current_backend() == "numpy":
+        leaves = [x for x in history(outputs) if x.op is INPUT and is_wanted(x)]
+        found = _as_graph(outputs, seeds, [*inputs, *leaves])
+        if not create_graph:
+            return dict(zip(found, _on_numpy(list(found.values()))))
+        compute(list(found.values()))
+        return found
+
+    captured = capture_history([*outputs, *seeds], set(inputs))
+    inputs = [x for x in inputs if x in captured.positions]
+    inputs += [x for x in captured.inputs if x.tracked and is_wanted(x)]
+    ends = (tuple([captured.positions[x] for x in nodes]) for nodes in (outputs, seeds, inputs))
+    sized = _run(captured, Request(*ends, create_graph))  # type: ignore[call-arg, arg-type]
+    if not create_graph:
+        return {inputs[i]: captured.arrays[slot] for i, slot in sized.plan.results}
+    # The plan has the values. The nodes say what they are in the user's own terms.
+    found = _as_graph(outputs, seeds, inputs)
+    run = Run(sized.plan.template, sized.sizes, captured.inputs, captured.arrays)
+    for i, slot in sized.plan.results:
+        _settle(found[inputs[i]], captured.arrays[slot], run, i)
+    return found
+
+
+def _as_graph(
+    outputs: Sequence[Node], seeds: Sequence[Node], inputs: Sequence[Node]
+) -> dict[Node, Node]:
+    spread = [ops.broadcast_to(seed, shape=out.shape) for out, seed in zip(outputs, seeds)]
+    return {x: g for x, g in zip(inputs, grad(outputs, spread, inputs)) if g is not None}
+
+
+def _run(captured: Captured, request: Request) -> Sized:
+    """Run the plan on `captured.arrays`, which grows by the plan's own slots."""
+    if report.active():
+        names = [getattr(item, "name", "") for item in captured.items]
+        sized = make_plan(captured.signature, request, current_backend(), names)
+        report.add_passes(sized.plan.stages, sized.sizes)
+    else:
+        sized = cached_plan(captured.signature, request, current_backend())
+    sized.run(captured.arrays)
+    return sized
+
+
+def _on_numpy(nodes: Sequence[Node]) -> list[Any]:
+    if report.active():
+        for node in in_order(nodes, uncomputed_operands):
+            if node.per_edge and node.value is None:
+                report.add_array(node.shape, "the backend is numpy")
+    return evaluate(nodes)
+
+
+def forget(outputs: Sequence[Node], since: int) -> None:
+    """Drop the arrays behind `outputs` that were made after `since`. Gradients recompute them."""
+    kept = set(outputs)
+    for node in in_order(outputs, lambda n: n.args if n.time > since else ()):
+        if node.time > since and node.tracked and node.args:
+            if node.run is not None:
+                node.run.arrays = None
+            if node not in kept:
+                node.value = None

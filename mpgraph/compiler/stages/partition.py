@@ -1,0 +1,228 @@
+"""Cutting a graph into steps. A step is one call of a library, or one kernel: one loop over rows.
+
+First we decide which nodes are *stored* as arrays. Every other node is computed again inside each
+kernel that needs it, which is cheaper than writing and reading an array with a row per edge. Then
+stored nodes that can share a loop are put into one kernel.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from mpgraph.autograd import ops, passing
+from mpgraph.autograd.node import Node, in_order
+from mpgraph.autograd.ops import Kind
+from mpgraph.compiler.graphs import (
+    COSTLY,
+    is_reduce,
+    is_total,
+    row_operands,
+    width,
+    works_by_rows,
+)
+
+# Compile time grows faster than a kernel's length. Gradients are some three times as long.
+MAX_OPERATIONS, MAX_GRADIENT_OPERATIONS = 80, 240
+SAME_MEMORY = (ops.reshape, passing.as_edges)
+Stored = dict[Node, str]  # With the reason, for `mp.explain`.
+
+
+class Loop(NamedTuple):
+    """Over a graph's `edges`, grouped by the node at one `end`. None means that any will do."""
+
+    rows: int
+    edges: Node | None = None
+    end: str | None = None
+
+    def joined(self, other: "Loop") -> "Loop | None":
+        """A loop that serves both, if there is one."""
+        edges = {loop.edges for loop in (self, other) if loop.edges is not None}
+        ends = {self.end, other.end} - {None}
+        if self.rows != other.rows or len(edges) > 1 or len(ends) > 1:
+            return None
+        return Loop(self.rows, next(iter(edges), None), next(iter(ends), None))
+
+
+@dataclass(eq=False)
+class Step:
+    """Computes `nodes`, in that order, and stores `outputs`. A library call has no `loop`."""
+
+    outputs: Stored
+    nodes: dict[Node, None]
+    loop: Loop | None
+    needs: set["Step"] = field(default_factory=set)
+    all_earlier: int = 0  # A bit for each step that must run before it.
+    bit: int = 0
+
+    @property
+    def inputs(self) -> list[Node]:
+        return list({x: None for node in self.nodes for x in node.args if x not in self.nodes})
+
+
+def partition(outputs: Stored, given: Collection[Node], is_gradient: bool) -> list[Step]:
+    """The steps that compute `outputs` from the `given` nodes, in running order."""
+    order = in_order(outputs, lambda node: () if node in given else node.args)
+    stored = {node: "" for node in order if node in given or not node.args}
+    order = [node for node in order if node not in stored]
+    stored |= outputs
+    _store_what_cannot_fuse(order, stored)
+    _store_to_bound_length(
+        order, stored, MAX_GRADIENT_OPERATIONS if is_gradient else MAX_OPERATIONS
+    )
+    steps = _grouped(order, stored, is_gradient)
+    if repeated := _costly_in_several(steps, stored):
+        stored |= dict.fromkeys(repeated, "")
+        _store_what_cannot_fuse(order, stored)
+        steps = _grouped(order, stored, is_gradient)
+    return _just_in_time(steps)
+
+
+def _is_kernels(node: Node) -> bool:
+    return works_by_rows(node) or is_reduce(node) or is_total(node)
+
+
+def _store_what_cannot_fuse(order: Sequence[Node], stored: Stored) -> None:
+    for node in reversed(order):
+        name = "matmul" if node.op.kind is Kind.PRODUCT else node.op.name
+        if not works_by_rows(node):
+            stored.setdefault(node, f"it is the result of a {name} on each edge")
+        if node in stored and node.op in SAME_MEMORY:
+            stored.setdefault(node.args[0], stored[node])
+        for arg in set(node.args).difference(row_operands(node)):
+            stored.setdefault(
+                arg, node.attrs.get("reason", f"{name} needs its operand for each edge")
+            )
+
+
+def _store_to_bound_length(order: Sequence[Node], stored: Stored, most: int) -> None:
+    operations: dict[Node, set[Node]] = {}
+    for node in order:
+        own = {node} if node.op.cost else set()
+        own = own.union(*(operations.get(x, ()) for x in row_operands(node)))
+        if len(own) > most:
+            stored.setdefault(node, f"the expression has over {most} operations")
+        if node not in stored:
+            operations[node] = own
+
+
+def _alone(node: Node, stored: Stored, computed: Collection[Node]) -> Step:
+    """The step that would store this node and no other."""
+    if not _is_kernels(node) or node.op in SAME_MEMORY:
+        return Step({node: stored[node]}, {node: None}, None)
+
+    def is_inside(x: Node) -> bool:
+        return x in computed and (x not in stored or (x.op in SAME_MEMORY and works_by_rows(x)))
+
+    nodes = in_order([node], lambda x: filter(is_inside, row_operands(x)))
+    edges = [x.args[-1] for x in nodes if x.op in (passing.gather, passing.edge_ids)]
+    if is_reduce(node):
+        loop = Loop(node.args[0].shape[0], node.args[-1], node.attrs["end"])
+    else:
+        loop = Loop((node.args[0] if is_total(node) else node).shape[0], *edges[:1])
+    return Step({node: stored[node]}, dict.fromkeys(nodes), loop)
+
+
+def _grouped(order: Sequence[Node], stored: Stored, is_gradient: bool) -> list[Step]:
+    """Each stored node joins the kernel with which it shares the most, if one can take it."""
+    steps: list[Step] = []
+    maker: dict[Node, Step] = {}
+    users: dict[Node, list[Step]] = defaultdict(list)
+    computed = set(order)
+    for node in filter(stored.__contains__, order):
+        step = _alone(node, stored, computed)
+        # All of a reducer's reductions share their pass, even if they share nothing else.
+        touched = _touched(step) + [node.args[-1]] * (is_reduce(node) and not is_gradient)
+        sharing = [other for x in touched for other in users[x]]
+        candidates = sorted(dict.fromkeys(sharing), key=sharing.count, reverse=True)
+        host = next((other for other in candidates if _can_join(step, other, maker)), None)
+        if host is None:
+            host, step.bit = step, 1 << len(steps)
+            steps.append(step)
+        elif host.loop and step.loop:
+            host.loop = host.loop.joined(step.loop)
+            host.nodes |= step.nodes
+            host.outputs |= step.outputs
+        maker[node] = host
+        _add_needs(host, {maker[x] for x in step.inputs if x in maker} - {host}, steps)
+        for x in touched:
+            if host not in users[x]:
+                users[x].append(host)
+    return steps
+
+
+def _touched(step: Step) -> list[Node]:
+    """What a kernel computes or reads for each row."""
+    if step.loop is None:
+        return []
+    read = [x for node in step.nodes for x in row_operands(node)]
+    reduced = [x.args[0] for x in step.nodes if x.op is passing.gather and is_reduce(x.args[0])]
+    return list(dict.fromkeys([*step.nodes, *read, *reduced]))
+
+
+def _can_join(step: Step, host: Step, maker: dict[Node, Step]) -> bool:
+    assert step.loop and host.loop
+    operations = sum(1 for node in host.nodes | step.nodes if node.op.cost)
+    if not host.loop.joined(step.loop) or operations > MAX_GRADIENT_OPERATIONS:
+        return False
+    for node in step.nodes:
+        for x in filter(maker.__contains__, node.args):
+            if maker[x] is host and not _is_at_hand(x, node):
+                return False
+            if maker[x].all_earlier & host.bit and x not in step.nodes:
+                return False  # It needs a step that needs the host.
+    return True
+
+
+def _is_at_hand(x: Node, user: Node) -> bool:
+    """Whether a kernel that computes `x` has the row of it that `user` needs, when it needs it."""
+    if user.op is passing.gather:
+        return is_reduce(x) and x.args[-1] is user.args[1] and x.attrs["end"] == user.attrs["end"]
+    return works_by_rows(x) and any(x is operand for operand in row_operands(user))
+
+
+def _add_needs(step: Step, needs: set[Step], steps: Sequence[Step]) -> None:
+    step.needs |= needs
+    bits = 0
+    for other in needs:
+        bits |= other.bit | other.all_earlier
+    if bits & ~step.all_earlier:
+        for other in steps if step is not steps[-1] or len(step.outputs) > 1 else [step]:
+            if other is step or other.all_earlier & step.bit:
+                other.all_earlier |= bits
+
+
+def _costly_in_several(steps: Sequence[Step], stored: Stored) -> list[Node]:
+    """Values on node rows that several kernels would compute, and that are cheaper to store."""
+    kernels: dict[Node, int] = defaultdict(int)
+    for step in steps:
+        for node in step.nodes:
+            kernels[node] += 1
+    for_one_user: dict[Node, int] = defaultdict(int)
+    for node, count in kernels.items():
+        for x in node.args:
+            for_one_user[x] = max(for_one_user[x], count)
+
+    def is_costly(node: Node) -> bool:
+        parts = in_order([node], lambda x: () if x in stored else row_operands(x))
+        reads = sum(width(x) for x in parts if x in stored)
+        return sum(x.op.cost for x in parts if x not in stored) >= COSTLY or reads >= 2 * width(
+            node
+        )
+
+    forks = [node for node, count in kernels.items() if count > for_one_user[node]]
+    return [node for node in forks if not (node in stored or node.per_edge) and is_costly(node)]
+
+
+def _just_in_time(steps: Sequence[Step]) -> list[Step]:
+    """Final results run as early as they can, and all else as late, so that arrays live briefly."""
+    order = in_order(steps, lambda step: sorted(step.needs, key=lambda other: other.bit))
+    time: dict[Step, int] = {}
+    for step in order:
+        time[step] = 1 + max((time[other] for other in step.needs), default=0)
+    latest: dict[Step, int] = {}
+    for step in reversed(order):
+        time[step] = latest.get(step, time[step])
+        for other in step.needs:
+            latest[other] = min(latest.get(other, time[step]), time[step] - 1)
+    return sorted(order, key=time.__getitem__)

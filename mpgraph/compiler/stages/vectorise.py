@@ -1,0 +1,338 @@
+"""From a schedule to statements on vectors.
+
+A kernel takes one node at a time, and runs each stage over that node's edges `first` to `last`.
+`e` counts edges, `g` groups such as heads, and `f` features. A value is a *tile* of `groups x
+lanes` numbers in vector registers, and is computed in the outermost loop in which it can be.
+"""
+
+from collections import Counter
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpgraph.autograd import ops
+from mpgraph.autograd.node import CONSTANT, Node
+from mpgraph.compiler.layout import PER_EDGE, Buffer, Home, View
+from mpgraph.compiler.loops import (
+    OTHER,
+    OWN,
+    Assign,
+    Code,
+    Comment,
+    For,
+    Function,
+    If,
+    Statement,
+    Variable,
+)
+from mpgraph.compiler.stages.per_row import EDGE_ID, SO_FAR
+from mpgraph.compiler.stages.schedule import Schedule, Sink, Stage, Term, is_indexed
+
+# Every kernel's first arguments, after `chunk` and `worker`. Its buffers follow.
+COMMON_ARGUMENTS = {
+    **dict.fromkeys(["room", "footprint", "stages"], "int"),
+    **dict.fromkeys(["chunks", "indptr", "nodes", "targets"], "int64"),
+    **dict.fromkeys(["others", "edge_ids"], "int32"),
+}
+LONGEST_INLINED = 3  # Operations. A longer expression gets a line of its own.
+ROW_NAMES = {Home.OWN: "{}_{own}", Home.OTHER: "{}_{other}", Home.SHARED: "{}"}
+ARRAY_NAMES = {Home.SCRATCH: "{}_scratch", Home.SHARED: "{}_in"}
+
+
+class Scope(IntEnum):
+    """How often a value changes, and so where it is computed."""
+
+    KERNEL = 0
+    ROW = 1
+    EDGE = 2
+
+
+class Tile(NamedTuple):
+    """`groups x lanes` numbers. A count of 1 stands for every group, or every lane."""
+
+    code: Any
+    groups: int = 1
+    lanes: int = 1
+    scope: Scope = Scope.ROW
+
+    def spread(self, groups: int, lanes: int, dtype: np.dtype | None = None) -> Any:
+        """As `groups x lanes`. One number spreads by itself, unless `dtype` asks for the copies."""
+        count = self.groups * self.lanes
+        if count == groups * lanes or (count == 1 and dtype is None):
+            return self.code
+        if count == 1:
+            return _full(self.code, groups * lanes, dtype)
+        if self.lanes < lanes:
+            return Code("repeat({}, {})", self.code, lanes)
+        return Code("tile({}, {})", self.code, groups)
+
+
+def _type_name(dtype: Any) -> str:
+    return "boolean" if dtype.kind == "b" else dtype.name
+
+
+def _full(value: Any, count: int, dtype: Any) -> Code:
+    return Code("full({}, {}, {})", value, count, _type_name(dtype))
+
+
+def _index_array(buffer: Buffer) -> str:
+    return "others" if buffer.home is Home.OTHER else "edge_ids"
+
+
+def vectorise(schedule: Schedule) -> Function:
+    arrays = {x: Variable(ARRAY_NAMES.get(b.home, "{}"), x) for x, b in schedule.arrays.items()}
+    homes = {buffer.home for buffer in (*schedule.read, *schedule.written.values())}
+    row: list[Statement] = [Assign("first, last", "indptr[row], indptr[row + 1]")]
+    if Home.OWN in homes:
+        row.append(Assign(OWN, "nodes[row]"))
+    if Home.TARGET in homes:
+        row.append(Assign("target", "targets[row]"))
+    if Home.SCRATCH in homes:
+        row.append(Assign("base", "worker * room - first"))
+    before: list[Statement] = []
+    for number, stage in enumerate(schedule.stages, 1):
+        row += StageVectoriser(stage, schedule, arrays, before).statements()
+        if number in schedule.pauses:
+            row.append(If(Code("stages == {}", number), [Code("continue")]))
+    rows = For("row", Code("range(chunks[2 * chunk], chunks[2 * chunk + 1])"), row)
+    return Function(["chunk", "worker", *COMMON_ARGUMENTS, *arrays.values()], [*before, rows])
+
+
+class StageVectoriser:
+    """One stage: for each tile, what is the same for all edges, the edge loop, and the results."""
+
+    def __init__(
+        self, stage: Stage, schedule: Schedule, arrays: dict[Node, Variable], before: list[Any]
+    ) -> None:
+        self.stage, self.schedule, self.arrays = stage, schedule, arrays
+        axes, self.edges, _, _ = stage.tiling
+        *_, self.group, self.lane = axes
+        self.groups = self.edges if self.edges > 1 else self.group.tile
+        counters = [*(f"d{i}" for i in range(len(axes) - 2)), "g", "f"]
+        self.loops = {c: axis for c, axis in zip(counters, axes) if axis.tile < axis.length}
+        self.uses = Counter(x for term in stage.terms for x in stage.operands(term))
+        self.uses.update(value for sink in stage.sinks for value in sink.values)
+        self.known: dict[Term, Tile] = {}
+        self.states: dict[Buffer, Variable] = {}
+        self.code: dict[Scope, list[Any]] = {Scope.KERNEL: before, Scope.ROW: [], Scope.EDGE: []}
+        self.after: list[Statement] = []
+        self.indexed: dict[tuple[Buffer, View], None] = {}
+
+    def statements(self) -> list[Statement]:
+        sinks = self.stage.sinks
+        for sink in sinks:
+            (self._write if sink.is_per_edge else self._reduce)(sink)
+        span = Code(
+            "range(first, last, {})" if self.edges > 1 else "range(first, last)", self.edges
+        )
+        edge_loop = For("e", span, self._look_up() + self.code[Scope.EDGE])
+        body = [*self.code[Scope.ROW], edge_loop, *self.after]
+        for counter, axis in reversed(self.loops.items()):
+            tiles = Code("range(0, {}, {})", axis.length, axis.tile)
+            if axis.length % axis.tile:
+                overlap = Assign(counter, Code("min({}_new, {})", counter, axis.length - axis.tile))
+                body = [For(f"{counter}_new", tiles, [overlap, *body])]
+            else:
+                body = [For(counter, tiles, body)]
+        results = list(dict.fromkeys(self.arrays[b.node] for sink in sinks for b in sink.buffers))
+        pace = f", {self.edges} edges at a time" if self.edges > 1 else ""
+        title = Code(f"Find {' and '.join(['{}'] * len(results))}{pace}.", *results)
+        return [Comment(title), *(x for sink in sinks for x in self._clear(sink)), *body]
+
+    def _assign(self, variable: Variable, tile: Tile) -> Tile:
+        self.code[tile.scope].append(Assign(variable, tile.code))
+        return tile._replace(code=variable)
+
+    # ---- Addresses
+
+    def _look_up(self) -> list[Statement]:
+        """The start of the edge loop: this edge's rows, and a call for those of a later edge."""
+        if not self.indexed:
+            return []
+        _, edges, prefetch_from, ahead = self.stage.tiling
+        fetches: list[Statement] = []
+        for buffer, view in self.indexed:
+            groups, lanes = self._extent(buffer, view)
+            at = self._address(buffer, view, f"{_index_array(buffer)}[ahead]")
+            count = lanes if edges > 1 else groups * lanes
+            fetches.append(Code("prefetch({}, {}, {})", self.arrays[buffer.node], at, count))
+        ids = _index_array(buffer)
+        if edges > 1:
+            span = Code("range(e + {}, min(e + {}, len({})))", ahead, ahead + edges, ids)
+            return [If(Code("footprint > {}", prefetch_from), [For("ahead", span, fetches)])]
+        later = Assign("ahead", Code("min(e + {}, len({}) - 1)", ahead, ids))
+        homes = {buffer.home for buffer, _ in self.indexed}
+        return [
+            If(Code("footprint > {}", prefetch_from), [later, *fetches]),
+            *[Assign(OTHER, "others[e]")] * (Home.OTHER in homes),
+            *[Assign("i", "edge_ids[e]")] * (Home.EDGE in homes),
+        ]
+
+    def _address(self, buffer: Buffer, view: View, row: Any = None) -> Code:
+        rows = {
+            Home.SHARED: None,
+            Home.OWN: OWN,
+            Home.TARGET: "target",
+            Home.CHUNK: "chunk",
+            Home.OTHER: OTHER,
+            Home.EDGE: "e" if self.schedule.ordered else "i",
+            Home.SCRATCH: Code("base + e"),
+        }
+        steps = [(row or rows[buffer.home], buffer.width)]
+        steps += [(counter, axis.stride(view)) for counter, axis in self.loops.items()]
+        steps = [(counter, step) for counter, step in steps if counter and step]
+        terms = ["{}" if step == 1 else f"{{}} * {step}" for _, step in steps]
+        terms += [str(view.offset)] * (view.offset != 0 or not terms)
+        return Code(" + ".join(terms), *(counter for counter, _ in steps))
+
+    def _extent(self, buffer: Buffer, view: View) -> tuple[int, int]:
+        """How many groups and lanes of a tile differ in this view."""
+        varies = buffer.home in PER_EDGE if self.edges > 1 else self.group.stride(view)
+        return self.groups if varies else 1, self.lane.tile if self.lane.stride(view) else 1
+
+    def _transfer(self, buffer: Buffer, view: View, stored: Any = None) -> Code:
+        """Loads a tile, or stores one."""
+        array, (groups, lanes) = self.arrays[buffer.node], self._extent(buffer, view)
+        if is_indexed(buffer, self.schedule.ordered):
+            self.indexed[buffer, view] = None
+            if self.edges > 1:
+                call = ("scatter" if stored else "gather") + "({}, {}, e, last, {}, {})"
+                return Code(call, array, _index_array(buffer), groups, stored or lanes)
+        left = f", (last - e) * {lanes}" if self.edges > 1 and buffer.home is Home.EDGE else ""
+        call = f"{'store' if stored else 'load'}({{}}, {{}}, {{}}{left})"
+        return Code(call, array, self._address(buffer, view), stored or groups * lanes)
+
+    # ---- Values
+
+    def _value(self, term: Term) -> Tile:
+        if term not in self.known:
+            self.known[term] = self._new_value(term)
+        return self.known[term]
+
+    def _new_value(self, term: Term) -> Tile:
+        node = term.node
+        if term.buffer:
+            stored_here = self.stage.operands(term)
+            return (
+                self._value(stored_here[0]) if stored_here else self._load(term.buffer, term.view)
+            )
+        if node.op is CONSTANT:
+            return Tile(_full(_number(term), 1, node.dtype), scope=Scope.KERNEL)
+        if node.op is SO_FAR:
+            return Tile(self.states[node.attrs["buffer"]], self.groups, self.lane.tile, Scope.EDGE)
+        if node.op is EDGE_ID:
+            left = ", last - e" * (self.edges > 1)
+            ids = "arange(e, {})" if self.schedule.ordered else f"load(edge_ids, e, {{}}{left})"
+            code = Code("cast({}, uint32)", Code(ids, self.edges))
+            return self._assign(Variable("edge_id"), Tile(code, self.edges, scope=Scope.EDGE))
+        tile = self._operation(term)
+        if tile.scope < Scope.EDGE or self.uses[term] > 1 or tile.code.operations > LONGEST_INLINED:
+            return self._assign(Variable("{}", node), tile)
+        return tile
+
+    def _load(self, buffer: Buffer, view: View) -> Tile:
+        scope = Scope.EDGE if buffer.home in PER_EDGE else Scope.ROW
+        if buffer.home is Home.SHARED and not any(x.stride(view) for x in self.loops.values()):
+            scope = Scope.KERNEL
+        tile = Tile(self._transfer(buffer, view), *self._extent(buffer, view), scope)
+        return self._assign(Variable(ROW_NAMES.get(buffer.home, "{}_e"), buffer.node), tile)
+
+    def _operation(self, term: Term) -> Tile:
+        node, args = term.node, [self._value(arg) for arg in term.args]
+        groups, lanes = max(arg.groups for arg in args), max(arg.lanes for arg in args)
+        codes = [arg.spread(groups, lanes) for arg in args]
+        # A plain number takes the dtype of the operand beside it.
+        first = int(node.op is ops.where)
+        if any(arg.node.op is not CONSTANT for arg in term.args[first:]):
+            for i, arg in enumerate(term.args):
+                if arg.node.op is CONSTANT and i >= first:
+                    codes[i] = _number(arg)
+        template = (node.op.template or "").replace("{dtype}", _type_name(node.dtype))
+        return Tile(Code(template, *codes), groups, lanes, max(arg.scope for arg in args))
+
+    def _whole_tile(self, term: Term) -> Any:
+        return self._value(term).spread(self.groups, self.lane.tile, term.node.dtype)
+
+    def _where(self, test: Tile, code: Any, otherwise: Any) -> Code:
+        return Code("where({}, {}, {})", test.spread(self.groups, self.lane.tile), code, otherwise)
+
+    def _without_overlap(self, code: Any, start: Any) -> Any:
+        """Replace with `start` what the tile before has already counted."""
+        for counter, axis in self.loops.items():
+            if axis.length % axis.tile:
+                is_new = Code(f"arange({counter}, {axis.tile}) >= {counter}_new")
+                extent = (1, axis.tile) if counter == "f" else (axis.tile, 1)
+                code = self._where(Tile(is_new, *extent), code, start)
+        return code
+
+    # ---- Per-edge results
+
+    def _folds_across_tiles(self, sink: Sink) -> bool:
+        unmoved = any(not axis.stride(sink.view) for axis in self.loops.values())
+        return sink.buffers[0].home is Home.SCRATCH and unmoved
+
+    def _clear(self, sink: Sink) -> list[Statement]:
+        buffer = sink.buffers[0]
+        if not (self._folds_across_tiles(sink) or buffer in self.schedule.padded):
+            return []
+        [start] = sink.reducer.starts([buffer.dtype]) if sink.reducer else [0]
+        span = Code("range((base + first) * {0}, (base + last) * {0})", buffer.width)
+        return [For("j", span, [Code("{}[j] = {}", self.arrays[buffer.node], start)])]
+
+    def _write(self, sink: Sink) -> None:
+        [buffer], code = sink.buffers, self._whole_tile(sink.values[0])
+        if sink.reducer:
+            combine: Any = sink.reducer.combine
+            groups, lanes = self._extent(buffer, sink.view)
+            partial = self._folds_across_tiles(sink)
+            if partial:
+                code = self._without_overlap(code, sink.reducer.starts([buffer.dtype])[0])
+            if lanes < self.lane.tile:
+                code = Code(f"fold_{combine}({{}}, {{}})", code, self.lane.tile)
+            if groups < self.groups:
+                code = Code(f"fold_{combine}({{}}, {{}}, {{}})", code, self.groups, lanes)
+            if partial:
+                code = Code(combine.template, self._transfer(buffer, sink.view), code)
+        self.code[Scope.EDGE].append(self._transfer(buffer, sink.view, code))
+
+    # ---- Per-node results
+
+    def _reduce(self, sink: Sink) -> None:
+        """Keep the state in registers during the edge loop, and store it afterwards."""
+        assert sink.reducer
+        count, inside = self.groups * self.lane.tile, self.code[Scope.EDGE]
+        for buffer, start in zip(
+            sink.buffers, sink.reducer.starts([b.dtype for b in sink.buffers])
+        ):
+            self.states[buffer] = Variable("{}_so_far", buffer.node)
+            self._assign(self.states[buffer], Tile(_full(start, count, buffer.dtype)))
+        states = [self.states[buffer] for buffer in sink.buffers]
+        if sink.reducer.combine is ops.add and self.edges == 1:  # `+=` fuses a multiply with it.
+            inside.append(Assign(states[0], self._whole_tile(sink.values[0].args[1]), "+="))
+        else:
+            updates = [self._whole_tile(value) for value in sink.values]
+            if self.edges > 1:  # The last few edges of a node do not fill the vector.
+                exists = Tile(Code("arange(0, {}) < last - e", self.edges), self.edges)
+                updates = [self._where(exists, new, old) for new, old in zip(updates, states)]
+            pairs = ", ".join(["{}"] * len(states))
+            inside.append(Code(f"{pairs} = {pairs}", *states, *updates))
+        self.after += [self._finish(sink, buffer) for buffer in sink.buffers]
+
+    def _finish(self, sink: Sink, buffer: Buffer) -> Code:
+        assert sink.reducer
+        code: Any = self.states[buffer]
+        if self.edges > 1:
+            fold = f"fold_{sink.reducer.combine}({{}}, {{}}, {{}})"
+            code = Code(fold, code, self.edges, self.lane.tile)
+        if sink.reducer.averages:
+            code = Code("{} / (last - first)", code)
+        if buffer.home is Home.CHUNK:
+            code = Code(
+                "{} + {}", self._transfer(buffer, sink.view), self._without_overlap(code, 0)
+            )
+        return self._transfer(buffer, sink.view, code)
+
+
+def _number(term: Term) -> Any:
+    return CONSTANT.forward(**term.node.attrs).item()

@@ -1,0 +1,66 @@
+"""Printing the loop form as Numba source, in the vocabulary of `mpgraph.runtime.primitives`."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from mpgraph.autograd.node import Node
+from mpgraph.autograd.text import Names
+from mpgraph.compiler import loops
+from mpgraph.compiler.loops import Assign, Code, Comment, For, Function, If, Statement, Variable
+
+RESERVED = """
+    chunk worker room footprint stages chunks indptr nodes targets others edge_ids
+    row base target first last ahead e i j g f g_new f_new inf nan range len min
+    load store gather scatter prefetch full arange repeat tile cast where
+    maximum minimum larger fold_add fold_multiply fold_maximum fold_minimum fold_larger
+    random_bits abs exp expm1 log log1p sqrt sin cos tanh power normal_cdf
+""".split()  # noqa: SIM905
+
+
+class Writer:
+    """`labels` name the arrays for a reader, and `end` says at which end the walk's nodes are.
+
+    Source that gets compiled has no labels. So no text of the user's ever becomes code, and
+    kernels that differ only in their names are compiled once.
+    """
+
+    def __init__(self, labels: Mapping[Node, str] | None = None, end: str = "dst") -> None:
+        self.labels = labels
+        self.ends = dict(zip("vu" if end == "dst" else "uv", (loops.OWN, loops.OTHER)))
+        self.given: dict[Variable, str] = {variable: name for name, variable in self.ends.items()}
+        self.names = Names([*RESERVED, *self.ends])
+
+    def function(self, name: str, function: Function) -> str:
+        header = f"def {name}({', '.join(map(self.text, function.parameters))}):"
+        return "\n".join([header, *self.block(function.body)]) + "\n"
+
+    def block(self, body: Iterable[Statement]) -> Iterator[str]:
+        return (line and "    " + line for statement in body for line in self.lines(statement))
+
+    def lines(self, statement: Statement) -> list[str]:
+        match statement:
+            case Assign(target, value, operator):
+                return [f"{self.text(target)} {operator} {self.text(value)}"]
+            case For(counter, span, body):
+                return [f"for {counter} in {self.text(span)}:", *self.block(body)]
+            case If(test, body):
+                return [f"if {self.text(test)}:", *self.block(body)]
+            case Comment(text):
+                return ["", f"# {self.text(text)}"]
+        return [self.text(statement)]
+
+    def text(self, x: Any, is_operand: bool = False) -> str:
+        if isinstance(x, Variable):
+            return self.given.get(x) or self.given.setdefault(x, self.names.new(self._wish(x)))
+        if not isinstance(x, Code):
+            return f"({x})" if is_operand and str(x).startswith("-") else str(x)
+        is_call = x.template.endswith(")") and x.template[0].isalpha()
+        text = x.template.format(*(self.text(arg, not is_call) for arg in x.args))
+        return f"({text})" if is_operand and not is_call else text
+
+    def _wish(self, variable: Variable) -> str:
+        node, label = variable.node, ""
+        if self.labels is not None and node is not None:
+            label = self.labels.get(node, node.name)
+        own, other = self.ends
+        return variable.wish.format(label or "t", own=own, other=other)

@@ -1,0 +1,100 @@
+"""The order in which a kernel visits the edges: row by row, with very long rows cut into pieces."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from mpgraph.autograd.passing import Edges
+from mpgraph.runtime import chunk_count, empty
+
+# A longer row is cut into pieces whose results are merged afterwards, in float64. That bounds the
+# rounding error of a sum and a kernel's scratch memory, and lets threads share a hub.
+LONGEST_ROW = 2048
+PIECE = 512
+CHUNK_WORK = 1 << 13  # Vector instructions, roughly: a few microseconds.
+
+
+@functools.lru_cache(maxsize=16)
+def _count_to(count: int) -> np.ndarray:
+    numbers = np.arange(count)
+    numbers.setflags(write=False)
+    return numbers
+
+
+class Walk:
+    """Piece p covers the positions `indptr[p]` to `indptr[p + 1]` and belongs to `nodes[p]`.
+
+    It writes its result to row `targets[p]`: its node's, or a spare one after the nodes' if its row
+    was cut. Rows without edges have no piece.
+    """
+
+    def __init__(self, indptr: np.ndarray, others: Any, edge_ids: Any, cut: bool = True) -> None:
+        self.others, self.edge_ids = others, edge_ids
+        self.num_rows, self.num_edges = len(indptr) - 1, int(indptr[-1])
+        self.degree = np.subtract(indptr[1:], indptr[:-1], empty(self.num_rows, np.int64))
+        self.receivers, self.skipped = _count_to(self.num_rows), _count_to(0)
+        if np.count_nonzero(self.degree) < self.num_rows:
+            self.receivers, self.skipped = self.degree.nonzero()[0], (self.degree == 0).nonzero()[0]
+            self.receivers.setflags(write=False)
+            indptr = np.append(indptr[self.receivers], self.num_edges)
+        self.indptr, self.nodes, self.targets = indptr, self.receivers, self.receivers
+        self.longest, self.spare_rows = int(self.degree.max(initial=0)), 0
+        if cut and self.longest > LONGEST_ROW:
+            self._cut_long_rows()
+        # What a kernel gets. One that is missing has a stand-in, which no kernel reads.
+        optional = [indptr if ids is None else ids for ids in (others, edge_ids)]
+        self.arrays = self.indptr, self.nodes, self.targets, *optional
+        self.words = tuple(map(id, self.arrays))
+        self._chunks: dict[int, np.ndarray] = {}
+
+    def _cut_long_rows(self) -> None:
+        self.cut_nodes = (self.degree > LONGEST_ROW).nonzero()[0]
+        self.cut_counts = -(-self.degree[self.cut_nodes] // PIECE)
+        self.cut_starts = self.cut_counts.cumsum() - self.cut_counts
+        self.spare_rows, self.longest = int(self.cut_counts.sum()), LONGEST_ROW
+        long, spare = self.receivers.searchsorted(self.cut_nodes), np.arange(self.spare_rows)
+        nth = spare - self.cut_starts.repeat(self.cut_counts)
+        cuts = np.transpose([long, self.cut_starts, self.cut_counts]).tolist()
+
+        def splice(by_row: np.ndarray, by_piece: np.ndarray) -> np.ndarray:
+            """`by_row`, with each long row's entry replaced by those of its pieces."""
+            parts: list[np.ndarray] = []
+            done = 0
+            for row, start, count in cuts:
+                parts += by_row[done:row], by_piece[start : start + count]
+                done = row + 1
+            out = empty(len(by_row) - len(long) + self.spare_rows, np.int64)
+            return np.concatenate([*parts, by_row[done:]], out=out)
+
+        self.indptr = splice(self.indptr, self.indptr[long].repeat(self.cut_counts) + nth * PIECE)
+        self.nodes = splice(self.receivers, self.cut_nodes.repeat(self.cut_counts))
+        self.targets = splice(self.receivers, self.num_rows + spare)
+        pieces = np.flatnonzero(self.targets >= self.num_rows)
+        self.cut_chunks = np.stack([pieces, pieces + 1], axis=1)  # A chunk for each piece.
+        self.cut_lengths = self.indptr[pieces + 1] - self.indptr[pieces]
+
+    def chunks(self, work_per_edge: int) -> np.ndarray:
+        """The first and last piece of runs with about equally many edges, on any thread count."""
+        if work_per_edge not in self._chunks:
+            count = chunk_count(self.num_edges * work_per_edge // CHUNK_WORK)
+            edges = np.arange(count + 1) * self.num_edges // count
+            bounds = self.indptr.searchsorted(edges)
+            self._chunks[work_per_edge] = bounds.repeat(2)[1:-1].reshape(count, 2)
+        return self._chunks[work_per_edge]
+
+
+def walk_of(edges: Edges, end: str) -> Walk:
+    """The walk that groups the edges by their "src" or "dst"."""
+    walk = edges.derived.get(("walk", end))
+    if walk is None:
+        walk = edges.derived[("walk", end)] = Walk(*edges.csr(end))
+    return walk
+
+
+@functools.lru_cache(maxsize=64)
+def walk_of_rows(count: int, width: int) -> Walk:
+    """The rows of a plain array, as edges without ends, so that the same kernels serve them."""
+    # A piece is swept once per tile of its width, so it should fit in the CPU's nearest cache.
+    length = max(8, 4096 // width)
+    return Walk(np.minimum(np.arange(0, count + length, length), count), None, None, cut=False)
