@@ -11,9 +11,13 @@ from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
+from threadpoolctl import threadpool_limits
+
 from benchmarks import environments, graphs, report
 from benchmarks.rows import DEFAULT_SUITES, SUITES, Check, Row
 from mpgraph.bench import machine
+from mpgraph.bench.timing import time_once
 from mpgraph.runtime import get_num_threads
 
 SIDES = ("mpgraph", *environments.REQUIREMENTS)
@@ -31,7 +35,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--heads", type=int, help="attention heads instead")
     add("--sides", nargs="+", choices=SIDES, default=SIDES, help="what to run (default: all)")
     add("--against", type=Path, help="an earlier results.json, for whatever is not run now")
-    add("--slow-peers", action="store_true", help="run PGL and torch.compile on every row")
+    add("--slow-peers", action="store_true", help="run PGL on every row")
     add("--seconds", type=float, default=0.5, help="time spent repeating each form")
     add("--data-dir", type=Path, help="holds planetoid/, blogcatalog/ and snap/")
     add("--cache", type=Path, default=graphs.CACHE, help="where prepared graphs are kept")
@@ -60,6 +64,15 @@ def select(args: argparse.Namespace) -> tuple[list[Row], list[Check]]:
 
 def unique(rows: list[Row]) -> list[Row]:
     return list({row.name: row for row in rows}.values())
+
+
+def product_speed() -> float:
+    """FLOPs a second in a large float32 product, on as many threads as the sides get."""
+    matrix = np.ones((2048, 2048), np.float32)
+    with threadpool_limits(get_num_threads(), "blas"):
+        # The best time, since a disturbed one would lower the targets.
+        seconds = min(time_once(lambda: matrix @ matrix)[1] for _ in range(10))
+    return 2 * len(matrix) ** 3 / seconds
 
 
 def run_side(side: str, python: Path, rows: list[Row], job: dict, data: Path | None) -> list[dict]:
@@ -119,7 +132,11 @@ def run(args: argparse.Namespace) -> int:
     for side, python in pythons.items():
         redone = {(side, row.name) for row in work[side]}
         records = [record for record in records if (record["side"], record["row"]) not in redone]
-        records += run_side(side, python, work[side], job, args.data_dir)
+        done = run_side(side, python, work[side], job, args.data_dir)
+        if side == "mpgraph" and any("flops" in record for record in done):
+            speed = {"machine_flops": product_speed()}
+            done = [record | speed for record in done]
+        records += done
 
     lines = [line for row in rows for line in report.compare(row, records)]
     figures = [report.evaluate(check, records) for check in checks]

@@ -8,6 +8,7 @@ import numpy as np
 import platformdirs
 
 import mpgraph as mp
+from benchmarks import geometry
 from mpgraph.bench.synthetic import random_edges
 
 CACHE = platformdirs.user_cache_path("mpgraph-benchmarks")
@@ -17,6 +18,9 @@ GENERATED = {
     "mid": "power-law:170000:2500000",
     "big": "power-law:1000000:17000000",
     "huge": "power-law:2000000:100000000",
+    "mesh": "mesh:20000",
+    "box": "box:2744",
+    "conformers": "conformers:32",
 }
 Arrays = dict[str, np.ndarray]
 
@@ -50,6 +54,10 @@ def _build(name: str, data_dir: Path | None) -> Arrays:
         name = str(data_dir / EDGE_FILES[name])
     if ":" in name and not Path(name).is_file():
         distribution, *sizes = name.split(":")
+        if distribution in geometry.KINDS:
+            pairs, points, counts = geometry.KINDS[distribution](*map(int, sizes))
+            arrays = symmetric(pairs, len(points), self_loops=False)
+            return arrays | {"sizes": counts, "positions": points.astype(np.float32)}
         num_nodes, num_edges = int(sizes[0]), int(sizes[-1])
         pairs = random_edges(distribution, num_nodes, max(num_edges - num_nodes, 0) // 2)
         return symmetric(pairs, num_nodes)
@@ -57,10 +65,10 @@ def _build(name: str, data_dir: Path | None) -> Arrays:
     return symmetric(graph.edges, graph.num_nodes)
 
 
-def symmetric(pairs: np.ndarray, num_nodes: int) -> Arrays:
+def symmetric(pairs: np.ndarray, num_nodes: int, self_loops: bool = True) -> Arrays:
     """Each pair once in both directions, plus self-loops: sorted by destination, and a shuffle."""
     u, v = pairs.astype(np.int64).T
-    loops = np.arange(num_nodes) * (num_nodes + 1)
+    loops = np.arange(num_nodes if self_loops else 0) * (num_nodes + 1)
     keys = np.concatenate([u * num_nodes + v, v * num_nodes + u, loops])
     keys.sort()
     keys = keys[np.append(True, keys[1:] != keys[:-1])]

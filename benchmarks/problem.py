@@ -14,6 +14,7 @@ from benchmarks.rows import Row
 
 FAN_OUT = [25, 10]  # At the seeds, then at their neighbours.
 BATCH_SIZE = 128
+CUTOFF = 5.0  # No edge between two positions is longer.
 RELATIONS = ["a", "b", "c"]
 _TABLE = 1_000_003  # Prime, so that no row width lines up with the repeats.
 
@@ -43,7 +44,8 @@ class Problem:
         self.src, self.dst, self.sizes = self.load("src"), self.load("dst"), self.load("sizes")
         self.num_nodes, self.num_edges = int(self.sizes.sum()), len(self.src)
         self.width, self.heads, self.head_width = row.width, row.heads, row.width // row.heads
-        self.variant = row.workload.partition("-")[2]  # The reducer, layer or model.
+        # As in "schnet-forces". In "gather-max" or "train-gcn" the variant is what runs.
+        self.model, _, self.variant = row.workload.partition("-")
 
     def load(self, name: str) -> np.ndarray:
         return np.load(self.folder / f"{name}.npy")
@@ -53,7 +55,12 @@ class Problem:
         return self.shuffled(np.column_stack([self.src, self.dst]))
 
     def shuffled(self, per_edge: np.ndarray) -> np.ndarray:
-        return per_edge.take(self.load("shuffle"), axis=0)
+        """The rows in the order that mpgraph gets. In a batch, each graph's stay together."""
+        order = self.load("shuffle")
+        if len(self.sizes) > 1:
+            graph = np.arange(len(self.sizes)).repeat(self.sizes)[self.dst[order]]
+            order = order[np.argsort(graph, kind="stable")]
+        return per_edge.take(order, axis=0)
 
     @cached_property
     def degree(self) -> np.ndarray:
@@ -69,22 +76,33 @@ class Problem:
         norm = self.degree.astype(np.float32) ** -0.5
         return norm[self.src] * norm[self.dst]
 
-    def parts(self) -> Iterator[tuple[np.ndarray, slice]]:
+    def parts(self, shuffled: bool = False) -> Iterator[tuple[np.ndarray, slice]]:
         """For each graph of a batch, its edges in its own ids and its rows among all nodes."""
+        edges = self.shuffled_edges if shuffled else np.column_stack([self.src, self.dst])
         for end, size in zip(np.cumsum(self.sizes), self.sizes):
-            edges = slice(self.indptr[end - size], self.indptr[end])
-            pairs = np.column_stack([self.src[edges], self.dst[edges]]).astype(np.int64)
+            pairs = edges[self.indptr[end - size] : self.indptr[end]].astype(np.int64)
             yield pairs - (end - size), slice(end - size, end)
 
-    def batches(self, join: Callable[[slice], Any]) -> Iterator[tuple[slice, Any]]:
+    def batch_ranges(self, size: int) -> list[slice]:
+        return [slice(i, i + size) for i in range(0, len(self.sizes), size)]
+
+    def batches(
+        self, join: Callable[[slice], Any], size: int = BATCH_SIZE
+    ) -> Iterator[tuple[slice, Any]]:
         """Endless batches of graphs, joined anew for each step unless the row wants them ready."""
-        ranges = [slice(i, i + BATCH_SIZE) for i in range(0, len(self.sizes), BATCH_SIZE)]
+        ranges = self.batch_ranges(size)
         if self.variant == "ready-batches":
             return itertools.cycle([(chosen, join(chosen)) for chosen in ranges])
         return ((chosen, join(chosen)) for chosen in itertools.cycle(ranges))
 
     def node_rows(self) -> np.ndarray:
         return normal("x", self.num_nodes, self.width)
+
+    def positions(self) -> np.ndarray:
+        """The graph's own, or random points that are all within the cutoff of each other."""
+        if (self.folder / "positions.npy").exists():
+            return self.load("positions")
+        return seeded("positions").random((self.num_nodes, 3), np.float32) * (CUTOFF / 3**0.5)
 
     def edge_rows(self) -> np.ndarray:
         return normal("x", self.num_edges, self.width)

@@ -9,6 +9,7 @@ from benchmarks.rows import Check, Row
 Record = dict[str, Any]
 # PyG weights the hops of SSGC otherwise than PGL does: the same work, but another result.
 _OTHER_FORMULA = {("nn-SSGCConv", "pyg")}
+_ENOUGH_SHARE = 0.8  # No model has to come closer than this to the machine's limit.
 
 
 def compare(row: Row, records: list[Record]) -> list[Record]:
@@ -22,15 +23,23 @@ def compare(row: Row, records: list[Record]) -> list[Record]:
         for r in alike[1:]
         if not agree(row.workload, r["fingerprint"], alike[0]["fingerprint"])
     ]
-    ours = next((r["value"] for r in measured if r["side"] == "mpgraph"), None)
+    own = next((r for r in measured if r["side"] == "mpgraph"), {})
+    ours = own.get("value")
+    # The part of mpgraph's time that the needed products would take at the machine's full speed.
+    share = own["flops"] / own["machine_flops"] / ours if "flops" in own else None
     peers = sorted((r for r in measured if r["side"] != "mpgraph"), key=lambda r: r["value"])
     lines = []
     for target, must in row.must.items():
         best = next((r for r in peers if target in ("fastest", r["side"])), {})
         ratio = best["value"] / ours if best and ours and not faults else None
+        limit = ratio / share if ratio and share else None
+        if limit:
+            must = min(must, _ENOUGH_SHARE * limit)
         line = {"row": row.name, "unit": "MB" if row.mode == "memory" else "ms", "mpgraph": ours}
         line |= {"target": target, "peer": best.get("form"), "peer_value": best.get("value")}
         line |= {"ratio": ratio, "must": must, "aim": row.aim, "faults": faults}
+        line |= {key: own.get(key) for key in ("flops", "machine_flops")}
+        line |= {"share": share, "limit": limit}
         lines.append(line | {"verdict": "; ".join(faults) or _verdict(ratio, must, row.aim)})
     return lines
 
@@ -60,7 +69,7 @@ def evaluate(check: Check, records: list[Record]) -> Record:
 def _number(value: float | None, unit: str) -> str:
     if value is None:
         return ""
-    value *= {"ms": 1e3, "MB": 1e-6}.get(unit, 1)
+    value *= {"ms": 1e3, "MB": 1e-6, "GFLOP": 1e-9, "GFLOP/s": 1e-9}.get(unit, 1)
     return _digits(value) + ("x" if unit == "x" else f" {unit}")
 
 
@@ -86,6 +95,18 @@ def markdown(lines: list[Record], figures: list[Record]) -> str:
         ]
         for line in lines
     ]
+    products = [
+        [
+            line["row"],
+            _number(line["flops"], "GFLOP"),
+            _number(line["flops"] / line["mpgraph"], "GFLOP/s"),
+            _number(line["machine_flops"], "GFLOP/s"),
+            f"{line['share']:.0%}",
+            _number(line["limit"], "x"),
+        ]
+        for line in lines
+        if line["share"]
+    ]
     checks = [
         [
             figure["check"],
@@ -97,6 +118,7 @@ def markdown(lines: list[Record], figures: list[Record]) -> str:
     ]
     tables = [
         (["row", "mpgraph", "best peer", "peer", "ratio", "must", "aim", "verdict"], races),
+        (["row", "products", "mpgraph", "machine", "share", "limit"], products),
         (["check", "mpgraph", "limit", "verdict"], checks),
     ]
     return "\n\n".join(_table(header, body) for header, body in tables if body)

@@ -18,14 +18,16 @@ class Row:
     aim: float | None = None
     mode: str = "time"  # Or "memory", or "cold": with an empty kernel cache.
     threads: int | None = None
-    slow_peers: bool = False  # Whether PGL and torch.compile run without being asked for.
+    depth: int | None = None  # A model's rounds, if not its usual number.
+    slow_peers: bool = False  # Whether PGL runs without being asked for.
 
     @property
     def name(self) -> str:
         shape = f"{self.heads}x{self.width // self.heads}" if self.heads > 1 else str(self.width)
         mode = "" if self.mode == "time" else f"/{self.mode}"
         threads = f"/threads={self.threads}" if self.threads else ""
-        return f"{self.workload}/{self.graph}/{shape}{mode}{threads}"
+        depth = f"/depth={self.depth}" if self.depth else ""
+        return f"{self.workload}/{self.graph}/{shape}{depth}{mode}{threads}"
 
     def resized(self, graph: str | None, width: int | None, heads: int | None) -> "Row":
         """The same workload elsewhere, with the target that applies there."""
@@ -56,6 +58,10 @@ class Check:
 MULTI_HEAD = {"gat", "torch-gat", "dot", "gatv2", "train-gat"}
 MULTI_HEAD |= {"nn-GATConv", "nn-GATv2Conv", "nn-TransformerConv"}
 SMALL_GRAPHS = {"cora", "citeseer"}
+# The workloads that are one of `models.blocks` on a fixed graph.
+NETWORKS = ("meshgraphnet", "egnn", "painn", "cgcnn")
+NETWORKS += ("schnet-energy", "schnet-forces", "schnet-force-loss")
+MODEL_WORKLOADS = (*NETWORKS, "egnn-batches", "rgcn")
 
 
 def race(workload: str, graph: str, must: float, aim: float | None = None, **fields: Any) -> Row:
@@ -70,7 +76,7 @@ USER_LAYERS = [
     race("gated", "blogcatalog", 5, 15),
     race("edgeconv", "blogcatalog", 1, 4),
     race("mlp", "blogcatalog", 2, 4),
-    Row("torch-gat", "blogcatalog", heads=8, must={"pyg": 8}, slow_peers=True),
+    Row("torch-gat", "blogcatalog", heads=8, must={"pyg": 8}),
 ]
 TRAINING = [
     race("train-gcn", "cora", 2.5, 4, width=16),
@@ -80,8 +86,41 @@ TRAINING = [
     race("train-gat", "pubmed", 4, 10, heads=8),
     race("train-gcn", "mid", 3, 5, width=128),
     race("train-gat", "mid", 5, 8, heads=8),
-    Row("train-batches", "molecules", must={"pyg": 2}),
-    Row("train-ready-batches", "molecules", must={"pyg": 2}),
+    race("train-batches", "molecules", 2),
+    race("train-ready-batches", "molecules", 2),
+]
+MODELS = [
+    race("meshgraphnet", "mesh", 1.9, 2.2, width=128),
+    race("meshgraphnet", "mesh", 2.5, 4, width=32),
+    race("egnn", "conformers", 2, 2.8),
+    race("egnn", "box", 2, 3),
+    race("schnet-forces", "box", 2.5, 3.3, width=128),
+    race("schnet-energy", "conformers", 1.7, 2.1, width=128),
+    race("schnet-force-loss", "conformers", 1.8, 2.6, width=128),
+    race("rgcn", "pubmed", 2, 4, width=32),
+    # The targets of the fixed batch, although no two batches have the same size.
+    race("egnn-batches", "conformers:1024:9:27", 2, 2.8),
+    Check(
+        "memory/egnn",
+        (Row("egnn", "box:30000:3000000", mode="memory"),),
+        lambda r: r["value"] / 1e9,
+        "GB",
+        at_most=1.5,
+    ),
+    Check(
+        "memory/meshgraphnet",
+        (Row("meshgraphnet", "mesh:33340", depth=6, mode="memory"),),
+        lambda r: r["process"] / 1e9,
+        "GB",
+        at_most=1.5,
+    ),
+    Check(
+        "compile/meshgraphnet",
+        (Row("meshgraphnet", "mesh:2000", width=128, depth=15, mode="cold"),),
+        lambda r: r["first_call"],
+        "s",
+        at_most=10,
+    ),
 ]
 KERNELS = [
     race("segment-softmax", "mid", 5, 15, width=8),
@@ -98,7 +137,7 @@ AROUND = [
     race("csr", "big", 1, 2),
     race("sample", "big", 1, 2),
     race("process", "cora", 3, 8, width=16),
-    race("process", "cora", 1, 2, width=16, mode="cold"),
+    Row("process", "cora", width=16, must={"pyg": 1}, aim=2, mode="cold"),
     race("gat", "mid", 1, heads=8, mode="memory"),
 ]
 
@@ -129,10 +168,10 @@ HELD_OUT = [
     race("gated", _GRID, 5, 15, width=100),
     race("edgeconv", "astroph", 1, 4, width=100),
     race("mlp", "astroph", 2, 4, width=40),
-    race("gatv2", "astroph", 5, heads=4, slow_peers=True),
-    race("gatedgcn", "astroph", 5, width=40, slow_peers=True),
+    race("gatv2", "astroph", 5, heads=4),
+    race("gatedgcn", "astroph", 5, width=40),
     # A true matmul on every edge, so it has the edge MLP's target.
-    race("schnet", "astroph", 2, slow_peers=True),
+    race("schnet", "astroph", 2),
     race("train-gcn", _UNIFORM, 3, 5, width=100),
     race("train-gat", "astroph", 5, 8, width=40, heads=5),
     race("segment-softmax", _UNIFORM, 2, width=7),
@@ -140,6 +179,10 @@ HELD_OUT = [
     race("gather-max", "astroph", 2, 4, width=100),
     race("gather-sum", _UNIFORM, 1, 2, width=300),
     race("gather-mean", "astroph", 1, 2, width=7),
+    race("painn", "conformers", 2, width=128),
+    race("cgcnn", "box", 2),
+    race("meshgraphnet", "mesh", 2),
+    race("egnn", "box", 2, width=96),
 ]
 
 
@@ -178,6 +221,7 @@ HUGE = [
 SUITES: dict[str, list] = {
     "layers": USER_LAYERS,
     "training": TRAINING,
+    "models": MODELS,
     "kernels": KERNELS,
     "around": AROUND,
     "built-in": BUILT_IN,

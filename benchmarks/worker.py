@@ -17,9 +17,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from benchmarks import models
 from benchmarks.case import Form, fingerprint
 from benchmarks.problem import Problem
-from benchmarks.rows import Row
+from benchmarks.rows import MODEL_WORKLOADS, Row
 
 # By path, because the peers' environments cannot import mpgraph.
 _timing = runpy.run_path(str(Path(__file__).parents[1] / "mpgraph" / "bench" / "timing.py"))
@@ -88,6 +89,8 @@ def record_form(form: Form, row: Row, job: dict[str, Any]) -> dict[str, Any]:
             figures = weigh_form(form, problem, warm_up)
         else:
             figures = time_form(form, problem, job["seconds"])
+            if row.workload in MODEL_WORKLOADS:
+                figures["flops"] = models.flops(problem)
         return figures | {"edges": problem.num_edges}
     except Exception as error:  # One broken form must not cost the rest of a long run.
         traceback.print_exc()

@@ -1,13 +1,30 @@
 """PGL's segment functions: reductions over the rows of `data` that share an id."""
 
+import weakref
 from typing import Any
 
 import numpy as np
 
 from mpgraph.autograd import ops
+from mpgraph.csr.ids import as_count
 from mpgraph.csr.segments import Segments
 from mpgraph.tensor import EdgeValue, Tensor, as_tensor
+from mpgraph.tensor.memory import is_frozen
 from mpgraph.tensor.reducing import reduce_now, softmax_at
+
+_checked: dict[tuple[int, int | None], Segments] = {}
+
+
+def _segments(segment_ids: Any, num_segments: int | None = None) -> Segments:
+    """Ids that nobody can write to, such as a Tensor's, are checked and grouped only once."""
+    ids = segment_ids.data if isinstance(segment_ids, Tensor) else segment_ids
+    if type(ids) is not np.ndarray or not is_frozen(ids):
+        return Segments(ids, num_segments)
+    key = id(ids), None if num_segments is None else as_count(num_segments, "num_segments")
+    if key not in _checked:
+        _checked[key] = Segments(ids, num_segments)
+        weakref.finalize(ids, _checked.pop, key, None)
+    return _checked[key]
 
 
 def _rows(data: Any, segments: Segments, keep: bool = True) -> Tensor:
@@ -38,7 +55,7 @@ def segment_pool(
     The ids need not be sorted. There are `num_segments` rows, by default the largest id + 1.
     `name` is PGL's and is ignored.
     """
-    return reduce_now(_as_edges(data, Segments(segment_ids, num_segments)), "dst", pool_type)
+    return reduce_now(_as_edges(data, _segments(segment_ids, num_segments)), "dst", pool_type)
 
 
 def _segment_reducer(how: str) -> Any:
@@ -60,7 +77,7 @@ segment_min = _segment_reducer("min")
 
 def segment_softmax(data: Any, segment_ids: Any) -> Tensor:
     """The softmax over the rows that share an id, for each column. The ids need not be sorted."""
-    weights = softmax_at(_as_edges(data, Segments(segment_ids)), "dst")
+    weights = softmax_at(_as_edges(data, _segments(segment_ids)), "dst")
     return weights.built("it is segment_softmax's result")
 
 

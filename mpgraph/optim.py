@@ -96,7 +96,9 @@ class Optimizer:
                     raise ValueError(
                         f"A parameter has shape {parameter.shape}, but its gradient {grad.shape}."
                     )
-                parameter.assign(Tensor.borrow(self._updated(parameter, grad, group)))
+                updated = np.asarray(self._updated(parameter, grad, group))
+                updated.setflags(write=False)  # So that it needs no copy.
+                parameter.assign(updated)
 
     def _updated(self, parameter: Tensor, grad: np.ndarray, group: dict[str, Any]) -> np.ndarray:
         raise NotImplementedError
@@ -203,7 +205,8 @@ class Adam(Optimizer):
             out, mean, square = map(np.asarray, _adam(weight, grad, mean, square, settings))
         else:
             # The kernel writes the moments in place, and unpickled ones may be read-only.
-            mean, square = (np.require(moment, grad.dtype, ["C", "W"]) for moment in (mean, square))
+            if not (mean.flags.carray and square.flags.carray and mean.dtype is grad.dtype):
+                mean, square = (moment.astype(grad.dtype, order="C") for moment in (mean, square))
             out = empty(grad.shape, grad.dtype)
             _adam_loop(weight, grad, mean, square, settings, out, chunks=-(-grad.size // CHUNK))
         self.state[parameter] = steps, mean, square

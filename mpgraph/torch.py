@@ -7,7 +7,7 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
@@ -60,7 +60,93 @@ class WrappedFunction:
         return name if found is self else (wrap, (self.__wrapped__,))
 
 
-class WrappedModule(torch.nn.Module):
+class _Mirror(torch.nn.Module):
+    """Stands for a layer in torch's tree. Its settings, `training` among them, are the layer's."""
+
+    _layer: Module
+
+    def __init__(self, layer: Module) -> None:
+        super().__init__()
+        del self.training
+        self._layer = layer
+
+    def _in_layer(self, name: str) -> bool:
+        own = name.startswith("_") or hasattr(torch.nn.Module, name)
+        return not own and hasattr(self._layer, name)
+
+    def __getattr__(self, name: str) -> Any:
+        if self._in_layer(name) and name not in self._modules:
+            value = getattr(self._layer, name)
+            if not isinstance(value, Tensor | Module | types.MethodType):
+                return value
+        return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            super().__setattr__(name, value)
+        elif name in self._modules or isinstance(value, torch.nn.Module | Module):
+            self.add_module(name, value)
+        elif name in self._parameters or isinstance(getattr(self._layer, name, None), Tensor):
+            if not isinstance(value, torch.Tensor) or not self._is_state(name):
+                _refuse_change(name)
+            super().__setattr__(name, value)
+        elif not self._in_layer(name):
+            super().__setattr__(name, value)
+        elif isinstance(value, torch.Tensor | Tensor):
+            _refuse_change(name)
+        else:
+            setattr(self._layer, name, value)
+
+    def _is_state(self, name: str) -> bool:
+        return name in self._parameters or name in state_tensors(self._layer)
+
+    def __delattr__(self, name: str) -> None:
+        if name in self._modules and name != _PARAMETRIZATIONS:
+            _refuse_change(name)
+        super().__delattr__(name)
+
+    def add_module(self, name: str, module: torch.nn.Module | None) -> None:
+        if name != _PARAMETRIZATIONS and module is not self._modules.get(name):
+            _refuse_change(name)
+        super().add_module(name, module)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self._layer.train(mode)  # Last, since a layer may override it to keep a part frozen.
+        return self
+
+
+# Where `torch.nn.utils.parametrize` keeps its modules. They run when the weight is read.
+_PARAMETRIZATIONS = "parametrizations"
+
+
+def _refuse_change(name: str) -> NoReturn:
+    raise TypeError(
+        f"Cannot add, replace or remove {name!r} in a wrapped layer, which would not use the "
+        "change. Change the mpgraph layer, and wrap it again."
+    )
+
+
+class _Part(_Mirror):
+    """A module inside a wrapped layer. The layer calls its own, so torch never calls this."""
+
+    def _refuse_call(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            "A part of a wrapped layer runs inside mpgraph, so torch cannot call it or hook its "
+            "calls. Use the whole wrapper, or wrap the parts one by one."
+        )
+
+    forward = register_forward_hook = register_forward_pre_hook = _refuse_call
+    register_backward_hook = register_full_backward_hook = _refuse_call
+    register_full_backward_pre_hook = _refuse_call
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "forward":
+            self._refuse_call()
+        super().__setattr__(name, value)
+
+
+class WrappedModule(_Mirror):
     """Torch owns the parameters and buffers, under the layer's names, and lends it their memory.
 
     The layer never writes to that memory. Where it gets a new array, as a running mean does or
@@ -68,24 +154,28 @@ class WrappedModule(torch.nn.Module):
     """
 
     def __init__(self, layer: Module) -> None:
-        super().__init__()
-        self._layer = layer
+        super().__init__(layer)
+        for name, part in layer._find(Module).items():
+            owner, attribute = self._place(name)
+            owner._modules[attribute] = _Part(part)
         # By name, the array and the `requires_grad` that the layer was last given.
         self._lent: dict[str, tuple[np.ndarray, bool]] = {}
         for name, tensor in state_tensors(layer).items():
             self._register(name, tensor)
-        super().train(layer.training)
         self._collect()
         self._lend()
 
+    def _place(self, name: str) -> tuple[torch.nn.Module, str]:
+        """The owner and attribute of a dotted name. A list or dict on the way is an empty part."""
+        *path, attribute = name.split(".")
+        owner: Any = self
+        for key in path:
+            owner = owner._modules.setdefault(key, _Part(Module()))
+        return owner, attribute
+
     @torch.inference_mode(False)  # Or the parameter could never be trained.
     def _register(self, name: str, tensor: Tensor) -> None:
-        *path, attribute = name.split(".")
-        owner: torch.nn.Module = self
-        for part in path:
-            if part not in dict(owner.named_children()):
-                owner.add_module(part, torch.nn.Module())
-            owner = owner.get_submodule(part)
+        owner, attribute = self._place(name)
         if isinstance(tensor, Parameter):
             owner.register_parameter(attribute, _torch_parameter(tensor))
         else:
@@ -126,12 +216,8 @@ class WrappedModule(torch.nn.Module):
                 _move_onto(ours, theirs)
         self._note_lent()
 
-    def train(self, mode: bool = True) -> Self:
-        self._layer.train(mode)
-        return super().train(mode)
-
-    def extra_repr(self) -> str:
-        return repr(self._layer)
+    def __repr__(self) -> str:
+        return f"WrappedModule({self._layer!r})"
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         self._collect()

@@ -56,7 +56,7 @@ CONVERSIONS = {
     "out[:] = x": lambda x: assigned(x, slice(None)),
     "out[ids] = x": lambda x: assigned(x, [2, 0, 1]),
     "out += x": added_in_place,
-    "cumsum": np.cumsum,
+    "cumprod": np.cumprod,
     "array of numbers": lambda x: np.array([x.sum(), x.max()]),
     "sum of a list": lambda x: np.sum([x, x], 0),
     "mean of a tuple": lambda x: np.mean((x.sum(), x.max())),
@@ -176,3 +176,12 @@ def test_plots_read_the_values_of_a_tensor_that_needs_a_gradient():
         mp.plot.embeddings(x, [0, 1, 1]),
     ):
         assert figure.axes
+
+
+def test_a_single_number_is_not_stored_in_an_array_unasked():
+    loss, losses = (mp.Tensor([1.0, 2.0], requires_grad=True) * 2).sum(), np.zeros(2)
+    with pytest.raises((TypeError, ValueError)) as refusal:
+        losses[0] = loss
+    assert ".item()" in f"{refusal.value} {refusal.value.__cause__}"
+    losses[1] = float(loss)
+    assert losses.tolist() == [0, 6]

@@ -143,3 +143,16 @@ def test_topk(ratio, min_score, kept):
 
 def test_a_share_is_not_rounded_up_by_float_error():
     assert len(mp.math.segment_topk(np.ones(100), np.ones(100), [0] * 100, 0.07)) == 7
+
+
+def test_ids_that_can_be_written_are_read_again(backend):
+    data, ids = np.arange(4.0), np.array([0, 0, 1, 1])
+    view = ids[:]
+    view.setflags(write=False)
+    fixed = mp.Tensor(ids)
+    for each in (ids, view, fixed):
+        assert mp.math.segment_sum(data, each).tolist() == [1, 5]
+    ids[1] = 1
+    assert mp.math.segment_sum(data, ids).tolist() == [0, 6]
+    assert mp.math.segment_sum(data, view).tolist() == [0, 6]
+    assert mp.math.segment_sum(data, fixed, num_segments=3).tolist() == [1, 5, 0]

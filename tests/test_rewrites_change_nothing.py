@@ -253,13 +253,24 @@ def test_values_in_one_component_change_no_bit_of_another(name, backend):
         assert_array_equal(others(pair), before)
 
 
+def test_a_distance_of_zero_gives_an_infinite_sum_and_not_nan(backend):
+    g, x, weight = mp.Graph([(0, 1), (2, 1)]), normal(3, 12), normal(12, 4)
+    distance = np.array([[0], [2]], np.float32)
+    out = g.recv(g.send(lambda s, d, e: ((s * d) @ weight) / e, x, edge_feat=distance), "sum")
+    assert np.array_equal(out.numpy()[1], np.sign((x[0] * x[1]) @ weight) * np.inf)
+
+
 # ---- The report
 
 
 @pytest.mark.parametrize(
-    "pick", [lambda table, kind: table[kind], lambda table, kind: table[kind % 3, :, ::-1]]
+    ("pick", "builds"),
+    [
+        (lambda table, kind: table[kind], False),
+        (lambda table, kind: table[kind % 3, :, ::-1], True),
+    ],
 )
-def test_the_array_that_a_lookup_builds_is_reported(pick):
+def test_the_array_that_a_lookup_builds_is_reported(pick, builds):
     rng, table = np.random.default_rng(0), mp.Tensor(normal(3, 31, 31))
     g = mp.Graph(rng.integers(50, size=(3001, 2)), edge_feat={"kind": rng.integers(3, size=3001)})
     x, kinds, (src, dst) = normal(50, 31), g.edge_feat["kind"], g.edges.T
@@ -270,4 +281,4 @@ def test_the_array_that_a_lookup_builds_is_reported(pick):
     expected = np.zeros((50, 31))
     np.add.at(expected, dst, np.einsum("ef,efg->eg", x[src], pick(table.numpy(), kinds)))
     assert_allclose(out, expected, atol=1e-3)
-    assert (3001, 31, 31) in [array.shape for array in plan.materialized]
+    assert ((3001, 31, 31) in [array.shape for array in plan.materialized]) == builds

@@ -376,3 +376,71 @@ def test_under_autocast_the_call_runs_in_float32(dtype):
 def test_a_tensor_that_numpy_cannot_hold_is_named(x):
     with pytest.raises(TypeError, match="dense CPU tensors"):
         decorated(x)
+
+
+class Parts(mp.nn.Module):
+    def __init__(self):
+        self.norm, self.head = RunningMean(), mp.nn.Linear(3, 3, bias=False)
+        self.drops = [mp.nn.Dropout(0.9)]
+
+    def forward(self, x):
+        return self.drops[0](self.head(self.norm(x)))
+
+
+@pytest.mark.parametrize("duplicate", [lambda m: m, copy.deepcopy, reloaded])
+def test_the_modes_and_settings_of_parts_take_effect(duplicate):
+    m = duplicate(mp.torch.wrap(Parts()))
+    m.norm.eval()
+    m.get_submodule("drops.0").p = 0
+    torch.testing.assert_close(m(X), X @ m.head.weight)
+    assert (m.training, m.norm.training, m.norm.mean.tolist()) == (True, False, [1, 1, 1])
+    m.train().get_submodule("drops.0").p = 0.9
+    for part in m.modules():
+        part.training = False
+    m.head.weight = torch.nn.Parameter(torch.eye(3))
+    assert torch.equal(m(X), X)
+
+
+def test_a_wrappers_own_settings_and_hooks_take_effect_when_compiled():
+    m = mp.torch.wrap(mp.nn.Dropout(0.9))
+    m.register_forward_hook(lambda module, args, out: out + module.training)
+    compiled = torch.compile(m, backend="eager")
+    compiled(X)
+    m.p = 0
+    assert m.p == 0 and torch.equal(compiled(X), X + 1)
+    m.eval()
+    assert torch.equal(compiled(X), X)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda m: setattr(m, "head", torch.nn.Linear(3, 3)),
+        lambda m: setattr(m, "head", mp.nn.Linear(3, 3)),
+        lambda m: setattr(m, "head", None),
+        lambda m: setattr(m.head, "weight", None),
+        lambda m: setattr(m.head, "bias", torch.nn.Parameter(torch.ones(3))),
+        lambda m: setattr(m.head, "forward", torch.relu),
+        lambda m: delattr(m.drops, "0"),
+        lambda m: m.drops.add_module("1", torch.nn.ReLU()),
+        lambda m: m.head(X),
+        lambda m: m.head.register_forward_hook(print),
+        lambda m: m.head.register_forward_pre_hook(print),
+        lambda m: m.head.register_full_backward_hook(print),
+    ],
+)
+def test_a_change_that_the_layer_would_ignore_is_refused(change):
+    m = mp.torch.wrap(Parts()).eval()
+    before = m(X)
+    with pytest.raises(TypeError, match="wrapped layer"):
+        change(m)
+    assert torch.equal(m(X), before)
+
+
+def test_a_parts_weight_can_be_parametrized():
+    m = mp.torch.wrap(Parts()).eval()
+    expected = X @ m.head.weight.tanh()
+    torch.nn.utils.parametrize.register_parametrization(m.head, "weight", torch.nn.Tanh())
+    torch.testing.assert_close(m(X), expected)
+    torch.nn.utils.parametrize.remove_parametrizations(m.head, "weight")
+    torch.testing.assert_close(m(X), expected)

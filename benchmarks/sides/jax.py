@@ -1,6 +1,7 @@
 """JAX as jraph's users run it: sorted edges, segment sums, and the whole step under `jax.jit`."""
 
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,8 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.case import Case, Forms, each
-from benchmarks.problem import Problem, normal, parameter
+from benchmarks import models
+from benchmarks.case import Case, Forms, each, whole_process
+from benchmarks.problem import BATCH_SIZE, Problem, normal, parameter
+from benchmarks.rows import NETWORKS
+from benchmarks.sides import peer_models
+from benchmarks.sides.peer_models import Equations, Ops
 
 VERSION = f"jax {jax.__version__}"
 forms = Forms()
@@ -30,7 +35,7 @@ class Edges(NamedTuple):
         return self.reduce(jax.ops.segment_sum, values)
 
     def mean(self, values: Array) -> Array:
-        return self.sum(values) / self.degree[:, None]
+        return self.sum(values) / self.degree
 
     def max(self, values: Array) -> Array:
         return self.reduce(jax.ops.segment_max, values)
@@ -41,16 +46,29 @@ class Edges(NamedTuple):
 
 
 def make_edges(problem: Problem) -> Edges:
-    return Edges(*map(jnp.asarray, (problem.src, problem.dst, problem.degree.astype(np.float32))))
+    return Edges(*map(jnp.asarray, (problem.src, problem.dst, peer_models.divisor(problem.degree))))
+
+
+def finished(call: Callable[[], Any]) -> Case:
+    def run() -> Any:
+        return jax.block_until_ready(call())
+
+    return Case(run, lambda: [np.asarray(x) for x in jax.tree.leaves(run())])
 
 
 def timed(function: Callable, *args: Any) -> Case:
-    compiled = jax.jit(function)
+    return finished(partial(jax.jit(function), *jax.device_put(args)))
 
-    def run() -> Any:
-        return jax.block_until_ready(compiled(*args))
 
-    return Case(run, lambda: [np.asarray(x) for x in jax.tree.leaves(run())])
+def forward_backward(function: Callable, fixed: Any, inputs: list[Any]) -> Case:
+    """`function(fixed, *inputs)`, and the gradients of the inputs."""
+
+    def both_ways(fixed: Any, cotangent: Array, *inputs: Any) -> Any:
+        out, pull_back = jax.vjp(partial(function, fixed), *inputs)
+        return out, pull_back(cotangent)
+
+    shape = jax.eval_shape(function, fixed, *inputs).shape
+    return timed(both_ways, fixed, normal("cotangent", *shape), *inputs)
 
 
 # ---- Layers
@@ -109,16 +127,10 @@ def layer(problem: Problem) -> Case:
     inputs, constants = problem.layer_inputs()
     function, edges = LAYERS[problem.row.workload], make_edges(problem)
 
-    def call(g: Edges, fixed: dict[str, Array], *arrays: Array) -> Array:
-        return function(g, **fixed, **dict(zip(inputs, arrays)))
+    def call(fixed: tuple[Edges, dict[str, Array]], *arrays: Array) -> Array:
+        return function(fixed[0], **fixed[1], **dict(zip(inputs, arrays)))
 
-    def both_ways(g: Edges, fixed: dict[str, Array], cotangent: Array, *arrays: Array) -> Any:
-        out, pull_back = jax.vjp(partial(call, g, fixed), *arrays)
-        return out, pull_back(cotangent)
-
-    shape = jax.eval_shape(call, edges, constants, *inputs.values()).shape
-    arguments = jax.device_put((constants, normal("cotangent", *shape), *inputs.values()))
-    return timed(both_ways, edges, *arguments)
+    return forward_backward(call, (edges, constants), list(inputs.values()))
 
 
 @forms.add("JAX", *each("gather"))
@@ -186,40 +198,187 @@ def adam(weights: Any, grads: Any, mean: Any, square: Any, steps: Array) -> tupl
     return jax.tree.map(updated, weights, mean, square), mean, square
 
 
-@forms.add("JAX", "train-gcn", "train-gat")
-def train(problem: Problem) -> Case:
+class Trainer:
+    """Adam on `loss(weights, data, keys)`, whose keys are for dropout."""
+
+    def __init__(self, loss: Callable, weights: dict[str, Array]) -> None:
+        self.loss, self.initial = loss, weights
+        moments = (jax.tree.map(jnp.zeros_like, weights) for _ in range(2))
+        self.state = jax.tree.map(jnp.copy, weights), *moments, jnp.float32(1), jax.random.key(0)
+        self.compiled = jax.jit(self.advance, donate_argnums=0)
+
+    def advance(self, state: Any, data: Any) -> Any:
+        weights, mean, square, steps, key = state
+        key, *keys = jax.random.split(key, 5)
+        grads = jax.grad(self.loss)(weights, data, keys)
+        return *adam(weights, grads, mean, square, steps), steps + 1, key
+
+    def step(self, data: Any) -> None:
+        self.state = jax.block_until_ready(self.compiled(self.state, data))
+
+    def case(self, next_data: Callable[[], Any]) -> Case:
+        def results() -> list[np.ndarray]:
+            both = jax.jit(jax.value_and_grad(self.loss))
+            value, grads = both(self.initial, next_data(), [None] * 4)
+            return [np.asarray(value), np.asarray(grads["0.linear.weight"])]
+
+        return Case(lambda: self.step(next_data()), results)
+
+
+def cross_entropy(scores: Array, labels: Array) -> Array:
+    return -jnp.take_along_axis(jax.nn.log_softmax(scores), labels[:, None], 1).mean()
+
+
+def node_task(problem: Problem) -> tuple[dict[str, Array], tuple]:
+    """The first weights, and the data for `node_loss`."""
     features, nodes, labels, classes = problem.task()
     weights = initial_weights(problem, features.shape[1], classes)
     if not isinstance(features, np.ndarray):
         counts = np.diff(features.indptr)
         rows = np.arange(len(counts), dtype=np.int32).repeat(counts)
         features = Edges(features.indices, rows, counts), features.data
-    data = jax.device_put(
-        (make_edges(problem), problem.gcn_weight[:, None], features, nodes, labels)
-    )
-    logits = gcn_logits if problem.variant == "gcn" else gat_logits
+    data = make_edges(problem), problem.gcn_weight[:, None], features, nodes, labels
+    return weights, jax.device_put(data)
 
+
+def node_loss(logits: Callable) -> Callable:
     def loss(weights: Any, data: Any, keys: Any) -> Array:
         *inputs, nodes, labels = data
-        chances = jax.nn.log_softmax(logits(weights, *inputs, keys)[nodes])
-        return -jnp.take_along_axis(chances, labels[:, None], 1).mean()
+        return cross_entropy(logits(weights, *inputs, keys)[nodes], labels)
 
-    @partial(jax.jit, donate_argnums=0)
-    def advance(state: Any, data: Any) -> Any:
-        weights, mean, square, steps, key = state
-        key, *keys = jax.random.split(key, 5)
-        grads = jax.grad(loss)(weights, data, keys)
-        return *adam(weights, grads, mean, square, steps), steps + 1, key
+    return loss
 
-    moments = (jax.tree.map(jnp.zeros_like, weights) for _ in range(2))
-    state = jax.tree.map(jnp.copy, weights), *moments, jnp.float32(1), jax.random.key(0)
 
-    def step() -> None:
-        nonlocal state
-        state = jax.block_until_ready(advance(state, data))
+@forms.add("JAX", "train-gcn", "train-gat")
+def train(problem: Problem) -> Case:
+    weights, data = node_task(problem)
+    logits = gcn_logits if problem.variant == "gcn" else gat_logits
+    return Trainer(node_loss(logits), weights).case(lambda: data)
 
-    def results() -> list[np.ndarray]:
-        value, grads = jax.jit(jax.value_and_grad(loss))(weights, data, [None] * 4)
-        return [np.asarray(value), np.asarray(grads["0.linear.weight"])]
 
-    return Case(step, results)
+@forms.add("JAX", "process")
+def process(problem: Problem) -> Case:
+    return whole_process("-m", "benchmarks.sides.jax_process", str(problem.folder))
+
+
+def padded_batches(problem: Problem, size: int, **node_arrays: np.ndarray) -> Iterator:
+    """Batches of one shape, as in jraph: spare edges loop on a spare node, in a spare graph."""
+    real = np.ones((problem.num_nodes, 1), np.float32)
+    graphs = peer_models.molecules(problem, real=real, **node_arrays)
+    batches = [peer_models.collate(graphs[chosen]) for chosen in problem.batch_ranges(size)]
+    lengths = {key: max(len(batch[key]) for batch in batches) + 1 for key in batches[0]}
+    spare = lengths["degree"] - 1
+    fills = {"src": spare, "dst": spare, "degree": 1, "member": size}
+
+    def join(chosen: slice) -> dict[str, Array]:
+        padded = {}
+        for key, x in peer_models.collate(graphs[chosen]).items():
+            padded[key] = np.full((lengths[key], *x.shape[1:]), fills.get(key, 0), x.dtype)
+            padded[key][: len(x)] = x
+        return jax.device_put(padded)
+
+    return problem.batches(join, size)
+
+
+@forms.add("JAX", "train-batches", "train-ready-batches")
+def train_batches(problem: Problem) -> Case:
+    width, labels = problem.width, problem.labels(len(problem.sizes))
+    shapes = {"3.weight": (width, 40), "3.bias": (40,)}
+    for i in range(3):
+        shapes |= {f"{i}.linear.weight": (width, width), f"{i}.bias": (width,)}
+    weights = {name: jnp.asarray(parameter(name, *shape)) for name, shape in shapes.items()}
+    batches = padded_batches(problem, BATCH_SIZE, x=problem.node_rows())
+
+    def loss(weights: Any, data: Any, keys: Any) -> Array:
+        batch, labels = data
+        g, h = Edges(batch["src"], batch["dst"], batch["degree"]), batch["x"]
+        norm = g.degree**-0.5
+        for i in range(3):
+            sent = h @ weights[f"{i}.linear.weight"] * norm
+            h = jax.nn.relu(g.sum(sent[g.src]) * norm + weights[f"{i}.bias"])
+        total, count = (
+            segment_sum(x, batch["member"], len(labels), True) for x in (h, batch["real"])
+        )
+        return cross_entropy(total / count @ weights["3.weight"] + weights["3.bias"], labels)
+
+    def next_data() -> tuple:
+        chosen, batch = next(batches)
+        return batch, labels[chosen]
+
+    return Trainer(loss, weights).case(next_data)
+
+
+# ---- Models
+
+
+def segment_sum(rows: Array, ids: Array, count: int, is_sorted: bool) -> Array:
+    return jax.ops.segment_sum(rows, ids, count, indices_are_sorted=is_sorted)
+
+
+def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
+    return x @ weight if bias is None else x @ weight + bias
+
+
+OPS = Ops(
+    xp=jnp,
+    nn=jax.nn,
+    take=lambda rows, ids: rows[ids],
+    segment_sum=segment_sum,
+    linear=linear,
+    layer_norm=lambda x, weight, bias: jax.nn.standardize(x, epsilon=1e-5) * weight + bias,
+    split=lambda x, parts: jnp.split(x, parts, -1),
+)
+
+
+def make_blocks(problem: Problem) -> peer_models.Blocks:
+    """JAX sorts a plain dict's keys, which would put the gradients in another order."""
+    blocks = models.build(problem, lambda net, layers: list(map(OrderedDict, layers)))
+    return jax.device_put(list(map(OrderedDict, blocks)))
+
+
+@forms.add("JAX", *NETWORKS)
+def model(problem: Problem) -> Case:
+    def call(fixed: Any, x: Array, blocks: Any, **replaced: Array) -> Array:
+        graph, constants = fixed
+        return getattr(Equations(OPS, graph), problem.model)(blocks, x, **constants | replaced)
+
+    def forces(fixed: Any, x: Array, blocks: Any) -> Array:
+        slope = jax.grad(lambda position: call(fixed, x, blocks, position=position).sum())
+        return -slope(fixed[1]["position"])
+
+    constants = models.node_constants(problem) | models.edge_constants(problem)
+    fixed = peer_models.graph_arrays(problem), constants
+    inputs = [problem.node_rows(), make_blocks(problem)]
+    if problem.variant == "forces":
+        return timed(forces, fixed, *inputs)
+    return forward_backward(forces if problem.variant == "force-loss" else call, fixed, inputs)
+
+
+@forms.add("JAX", "egnn-batches")
+def new_batches(problem: Problem) -> Case:
+    blocks, nodes = (
+        make_blocks(problem),
+        {"x": problem.node_rows(), "position": problem.positions()},
+    )
+    batches = padded_batches(problem, models.MOLECULES_PER_BATCH, **nodes)
+    cotangent = normal("cotangent")
+
+    def loss(blocks: Any, batch: dict[str, Array]) -> Array:
+        out = Equations(OPS, batch).egnn(blocks, batch["x"], batch["position"])
+        return (out * out * batch["real"]).sum()
+
+    @jax.jit
+    def both_ways(blocks: Any, batch: dict[str, Array]) -> Any:
+        value, pull_back = jax.vjp(partial(loss, batch=batch), blocks)
+        return value, pull_back(cotangent)
+
+    return finished(lambda: both_ways(blocks, next(batches)[1]))
+
+
+@forms.add("JAX", "rgcn")
+def rgcn(problem: Problem) -> Case:
+    def call(graph: dict[str, Array], x: Array, w: Array) -> Array:
+        return Equations(OPS, graph).rgcn(x, w)
+
+    inputs = [problem.node_rows(), models.type_weights(problem)]
+    return forward_backward(call, peer_models.typed_arrays(problem), inputs)

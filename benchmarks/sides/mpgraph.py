@@ -1,14 +1,18 @@
 """mpgraph as a user writes it: each layer's equation in plain send and reduce functions."""
 
 import itertools
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 import mpgraph as mp
+from benchmarks import models
 from benchmarks.case import Case, Library, csr_summary, whole_process
 from benchmarks.problem import FAN_OUT, Problem
+from benchmarks.rows import NETWORKS
+from benchmarks.sides import mpgraph_models
 from benchmarks.sides.like_pgl import Package, logits
 
 VERSION = f"mpgraph {mp.__version__}"
@@ -18,10 +22,16 @@ TENSORS = Library(
 )
 
 
+def small_graphs(problem: Problem, **node_feat: np.ndarray) -> list[mp.Graph]:
+    return [
+        mp.Graph(edges, rows.stop - rows.start, {key: x[rows] for key, x in node_feat.items()})
+        for edges, rows in problem.parts(shuffled=True)
+    ]
+
+
 def make_graph(problem: Problem) -> mp.Graph:
     if len(problem.sizes) > 1:
-        parts = [mp.Graph(edges, rows.stop - rows.start) for edges, rows in problem.parts()]
-        graph = mp.Graph.batch(parts)
+        graph = mp.Graph.batch(small_graphs(problem))
     else:
         graph = mp.Graph(problem.shuffled_edges, problem.num_nodes)
     for end in ("src", "dst"):
@@ -29,15 +39,11 @@ def make_graph(problem: Problem) -> mp.Graph:
     return graph
 
 
-def edge_order(problem: Problem, per_edge: np.ndarray) -> np.ndarray:
-    return per_edge if len(problem.sizes) > 1 else problem.shuffled(per_edge)
-
-
 MPGRAPH = Package(
     module=mp,
     library=TENSORS,
     graph=make_graph,
-    edge_order=edge_order,
+    edge_order=Problem.shuffled,
     linear=lambda inputs, outputs: mp.nn.Linear(inputs, outputs),
     assign=lambda weight, array: weight.assign(array),
 )
@@ -116,7 +122,7 @@ LAYERS = {f.__name__: f for f in (gat, dot, gated, edgeconv, mlp, gatv2, gatedgc
 @forms.add("mpgraph", *LAYERS)
 def layer(problem: Problem) -> Case:
     inputs, edge_features = problem.layer_inputs()
-    constants = {name: mp.Tensor(edge_order(problem, e)) for name, e in edge_features.items()}
+    constants = {name: mp.Tensor(problem.shuffled(e)) for name, e in edge_features.items()}
     call = partial(LAYERS[problem.row.workload], make_graph(problem), **constants)
     return TENSORS.layer(call, inputs)
 
@@ -127,6 +133,65 @@ def inside_torch(problem: Problem) -> Case:
 
     wrapped = mp.torch.wrap(partial(gat, make_graph(problem)))
     return TORCH.layer(lambda h, a, b: wrapped(h, a, b), problem.layer_inputs()[0])
+
+
+def computed(call: Callable[[], mp.Tensor]) -> mp.Tensor:
+    """Operations wait until they are needed, and the peers compute their outputs too."""
+    out = call()
+    out.numpy()
+    return out
+
+
+def make_blocks(problem: Problem) -> tuple[list[mpgraph_models.Block], list[Any]]:
+    """The networks, and their weights in a list."""
+    blocks = models.build(problem, mpgraph_models.network)
+    return blocks, [w for block in blocks for net in block.values() for w in net.parameters()]
+
+
+@forms.add("mpgraph", *NETWORKS)
+def model(problem: Problem) -> Case:
+    blocks, weights = make_blocks(problem)
+    x = mp.Tensor(problem.node_rows(), requires_grad=problem.variant != "forces")
+    on_edges = {key: problem.shuffled(e) for key, e in models.edge_constants(problem).items()}
+    constants = {
+        key: mp.Tensor(a) for key, a in (models.node_constants(problem) | on_edges).items()
+    }
+    call = partial(
+        mpgraph_models.MODELS[problem.model], make_graph(problem), blocks, x, **constants
+    )
+    if not problem.variant.startswith("force"):
+        return TENSORS.forward_backward(partial(computed, call), [x, *weights])
+    position = mp.Tensor(problem.positions(), requires_grad=True)
+
+    def forces(create_graph: bool = False) -> Any:
+        return -mp.grad(call(position=position).sum(), position, create_graph=create_graph)[0]
+
+    if problem.variant == "forces":
+        return TENSORS.forward(partial(computed, forces))
+    trained = partial(computed, partial(forces, create_graph=True))
+    return TENSORS.forward_backward(trained, [x, *weights], [position])
+
+
+@forms.add("mpgraph", "egnn-batches")
+def new_batches(problem: Problem) -> Case:
+    blocks, weights = make_blocks(problem)
+    graphs = small_graphs(problem, x=problem.node_rows(), position=problem.positions())
+    size = models.MOLECULES_PER_BATCH
+    batches = problem.batches(lambda chosen: mp.Graph.batch(graphs[chosen]), size)
+
+    def loss() -> Any:
+        _, batch = next(batches)
+        out = mpgraph_models.egnn(batch, blocks, **batch.node_feat)
+        return (out * out).sum()
+
+    return TENSORS.forward_backward(partial(computed, loss), weights)
+
+
+@forms.add("mpgraph", "rgcn")
+def rgcn(problem: Problem) -> Case:
+    kind = mp.Tensor(problem.shuffled(models.edge_types(problem)))
+    inputs = {"x": problem.node_rows(), "w": models.type_weights(problem)}
+    return TENSORS.layer(partial(mpgraph_models.rgcn, make_graph(problem), kind), inputs)
 
 
 def training(loss: Any, layers: list[Any]) -> Case:
@@ -150,8 +215,7 @@ def train(problem: Problem) -> Case:
 
 @forms.add("mpgraph", "train-batches", "train-ready-batches")
 def train_batches(problem: Problem) -> Case:
-    width, x = problem.width, problem.node_rows()
-    graphs = [mp.Graph(edges, node_feat={"x": x[rows]}) for edges, rows in problem.parts()]
+    width, graphs = problem.width, small_graphs(problem, x=problem.node_rows())
     labels = problem.labels(len(graphs))
     convs = [mp.nn.GCNConv(width, width, activation="relu") for _ in range(3)]
     head = mp.nn.Linear(width, 40)

@@ -23,6 +23,25 @@ def ids(array: np.ndarray) -> torch.Tensor:
     return torch.tensor(array, dtype=torch.int64)
 
 
+def take(rows: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    return rows.index_select(0, index)
+
+
+def segment_sum(rows: torch.Tensor, index: torch.Tensor, count: int) -> torch.Tensor:
+    """As PyG's `scatter` does it."""
+    index = index.view(-1, *[1] * (rows.ndim - 1)).expand_as(rows)
+    return rows.new_zeros(count, *rows.shape[1:]).scatter_add_(0, index, rows)
+
+
+def eager(function: Callable, dynamic: bool = False) -> Callable:
+    return function
+
+
+def compiled(function: Callable, dynamic: bool = False) -> Callable:
+    torch.compiler.reset()  # Past a few shapes it would fall back to eager code.
+    return torch.compile(function, dynamic=dynamic)
+
+
 def weight(name: str, *shape: int) -> torch.Tensor:
     return TORCH.tensor(parameter(name, *shape), True)
 
@@ -50,7 +69,18 @@ def projection(features: Any) -> Callable:
     return project
 
 
-def gcn_model(problem: Problem, propagate: Callable) -> tuple[Callable, list[torch.Tensor]]:
+def traceable_projection(features: Any) -> Callable:
+    """`projection` without a sparse tensor, which `torch.compile` cannot trace."""
+    if isinstance(features, np.ndarray):
+        return projection(features)
+    entries, count = features.tocoo(), features.shape[0]
+    rows, columns, values = ids(entries.row), ids(entries.col), torch.tensor(entries.data[:, None])
+    return lambda w, p: segment_sum(F.dropout(values, p) * take(w, columns), rows, count)
+
+
+def gcn_model(
+    problem: Problem, propagate: Callable, projection: Callable = projection
+) -> tuple[Callable, list[torch.Tensor]]:
     """`logits(training)` and the weights, where `propagate(h)` is D^-1/2 A D^-1/2 h."""
     features, _, _, classes = problem.task()
     project = projection(features)
@@ -66,7 +96,9 @@ def gcn_model(problem: Problem, propagate: Callable) -> tuple[Callable, list[tor
     return logits, [w0, b0, w1, b1]
 
 
-def gat_model(problem: Problem, attend: Callable) -> tuple[Callable, list[torch.Tensor]]:
+def gat_model(
+    problem: Problem, attend: Callable, projection: Callable = projection
+) -> tuple[Callable, list[torch.Tensor]]:
     """`logits(training)` and the weights, where `attend(h, a, b, p)` drops attention at rate p."""
     features, _, _, classes = problem.task()
     weights = []

@@ -11,12 +11,21 @@ from torch_geometric.utils import scatter, softmax
 
 from benchmarks.case import Case, Forms, csr_summary, each, whole_process
 from benchmarks.problem import Problem
-from benchmarks.sides import pyg_layers
-from benchmarks.sides.on_torch import TORCH, gat_model, gcn_model, ids, training, user_layer
+from benchmarks.sides import pyg_layers, torch_models
+from benchmarks.sides.on_torch import (
+    TORCH,
+    compiled,
+    gat_model,
+    gcn_model,
+    ids,
+    traceable_projection,
+    training,
+    user_layer,
+)
 from benchmarks.sides.pyg_layers import adjacency
 
 VERSION = f"torch_geometric {torch_geometric.__version__}, torch {torch.__version__}"
-forms = Forms(pyg_layers.forms)
+forms = Forms([*pyg_layers.forms, *torch_models.forms])
 Tensor = torch.Tensor
 
 
@@ -49,6 +58,10 @@ class Layers:
     def gated(self, a: Tensor, b: Tensor, x: Tensor) -> Tensor:
         return self.reduce(torch.sigmoid(self.u(a) + self.v(b)) * self.u(x))
 
+    def edgeconv(self, x: Tensor, w: Tensor) -> Tensor:
+        own, other = w.chunk(2)
+        return F.relu(x @ (own - other) + self.reduce(self.u(x @ other), "max"))
+
     def mlp(self, x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> Tensor:
         own, other = w1.chunk(2)
         hidden = F.relu(self.u(x @ other) + self.v(x @ own + b1))
@@ -74,11 +87,10 @@ def layer(problem: Problem) -> Case:
     return user_layer(problem, getattr(Layers(problem), problem.variant or problem.row.workload))
 
 
-@forms.add("PyG compiled", *LAYERS, slow=True)
+@forms.add("PyG compiled", *LAYERS, "edgeconv")
 def compiled_layer(problem: Problem) -> Case:
-    torch.compiler.reset()  # Past a few shapes it would fall back to eager code.
     call = getattr(Layers(problem), problem.variant or problem.row.workload)
-    return user_layer(problem, torch.compile(call, dynamic=False))
+    return user_layer(problem, compiled(call))
 
 
 @forms.add("torch.sparse", "edgeconv")
@@ -104,6 +116,20 @@ def gcn_propagation(problem: Problem) -> partial:
 @forms.add("PyG", "train-gat")
 def train_gat(problem: Problem) -> Case:
     return training(problem, *gat_model(problem, Layers(problem).gat))
+
+
+@forms.add("PyG compiled", "train-gcn", "train-gat")
+def train_compiled(problem: Problem) -> Case:
+    layers, norm = Layers(problem), torch.tensor(problem.gcn_weight[:, None])
+
+    def propagate(h: Tensor) -> Tensor:
+        return layers.reduce(layers.u(h) * norm)
+
+    if problem.variant == "gcn":
+        logits, weights = gcn_model(problem, propagate, traceable_projection)
+    else:
+        logits, weights = gat_model(problem, layers.gat, traceable_projection)
+    return training(problem, compiled(logits), weights)
 
 
 @forms.add("PyG", "process")
@@ -138,6 +164,19 @@ def segment(problem: Problem) -> Case:
 def segment_softmax(problem: Problem) -> Case:
     x = torch.tensor(problem.edge_rows())
     return TORCH.forward(partial(softmax, x, ids(problem.dst), num_nodes=problem.num_nodes))
+
+
+@forms.add("PyG compiled", *each("gather"), *each("segment"), "segment-softmax")
+def compiled_kernel(problem: Problem) -> Case:
+    layers, how, gathers = Layers(problem), problem.variant, problem.model == "gather"
+    x = torch.tensor(problem.node_rows() if gathers else problem.edge_rows())
+
+    def call(x: Tensor) -> Tensor:
+        if how == "softmax":
+            return softmax(x, layers.dst, num_nodes=layers.num_nodes)
+        return layers.reduce(layers.u(x) if gathers else x, how)
+
+    return TORCH.forward(partial(compiled(call), x))
 
 
 @forms.add("SciPy", "csr", slow=True)

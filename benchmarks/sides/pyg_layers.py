@@ -1,5 +1,6 @@
 """PyG's counterparts of the built-in layers, given the same weights, and its batched training."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch_geometric.data import Batch, Data
 
 from benchmarks.case import Case, Forms, each
 from benchmarks.problem import RELATIONS, Problem, parameter, relation_of
-from benchmarks.sides.on_torch import TORCH, adam, ids
+from benchmarks.sides.on_torch import TORCH, adam, compiled, eager, ids
 
 forms = Forms()
 
@@ -144,20 +145,20 @@ class Counterparts:
         return pool, lambda x: pool(x, self.edges, batch=self.batch)[0].sum(0)
 
 
-def built_in(problem: Problem, sparse: bool) -> Case:
+def built_in(problem: Problem, sparse: bool, prepare: Callable = eager) -> Case:
     module, call = getattr(Counterparts(problem, sparse), problem.variant)()
     x = TORCH.tensor(problem.node_rows(), True)
-    return TORCH.forward_backward(lambda: call(x), [x], module.parameters())
+    return TORCH.forward_backward(partial(prepare(call), x), [x], module.parameters())
 
 
 _ALL = [name for name in vars(Counterparts) if name[0].isupper()]
 _SPARSE = "GCNConv GraphSageConv GINConv APPNP GCNII SGCConv SSGCConv LightGCNConv".split()  # noqa: SIM905
 forms.add("PyG", *each("nn", _ALL))(partial(built_in, sparse=False))
 forms.add("PyG, sparse", *each("nn", _SPARSE))(partial(built_in, sparse=True))
+forms.add("PyG compiled", *each("nn", _ALL))(partial(built_in, sparse=False, prepare=compiled))
 
 
-@forms.add("PyG", "train-batches", "train-ready-batches")
-def train_batches(problem: Problem) -> Case:
+def train_batches(problem: Problem, prepare: Callable) -> Case:
     width, x = problem.width, torch.tensor(problem.node_rows())
     graphs = [Data(x[rows], ids(edges.T).contiguous()) for edges, rows in problem.parts()]
     labels = ids(problem.labels(len(graphs)))
@@ -167,13 +168,21 @@ def train_batches(problem: Problem) -> Case:
     model = load(torch.nn.ModuleList([*convs, head]), keys)
     batches = problem.batches(lambda chosen: Batch.from_data_list(graphs[chosen]))
 
+    @partial(prepare, dynamic=True)
+    def batch_loss(
+        h: torch.Tensor, edges: torch.Tensor, member: torch.Tensor, labels: torch.Tensor
+    ) -> torch.Tensor:
+        for conv in convs:
+            h = F.relu(conv(h, edges))
+        return F.cross_entropy(head(nn.global_mean_pool(h, member, labels.shape[0])), labels)
+
     def loss(training: bool) -> torch.Tensor:
         chosen, batch = next(batches)
-        h = batch.x
-        for conv in convs:
-            h = F.relu(conv(h, batch.edge_index))
-        pooled = nn.global_mean_pool(h, batch.batch, batch.num_graphs)
-        return F.cross_entropy(head(pooled), labels[chosen])
+        return batch_loss(batch.x, batch.edge_index, batch.batch, labels[chosen])
 
     case = TORCH.training(loss, convs[0].lin.weight, adam(list(model.parameters())))
     return case._replace(results=lambda: [array.T for array in case.results()])
+
+
+for label, how in (("PyG", eager), ("PyG compiled", compiled)):
+    forms.add(label, "train-batches", "train-ready-batches")(partial(train_batches, prepare=how))

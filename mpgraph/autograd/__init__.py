@@ -9,7 +9,9 @@ evaluate   computing a graph with NumPy
 reducers   the table of ways to combine a node's messages
 passing    gather and reduce, each of which is the other's gradient
 
-The rest is convenience: `spelling` gives nodes NumPy's operators and functions, `text` prints a
-graph, `sparse` sees a sparse matrix as a graph, `arrays` converts a user's values, and `random` is
-the random stream.
+The rest is convenience: `spelling` gives nodes an array's operators and methods, `numpy_functions`
+(with `einsum` and `picking`) gives them NumPy's functions, `text` prints a graph, `sparse` sees a
+sparse matrix as a graph, `arrays` converts a user's values, and `random` is the random stream.
 """
+
+from mpgraph.autograd import numpy_functions  # noqa: F401  (It fills in NUMPY_SPELLINGS.)

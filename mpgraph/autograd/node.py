@@ -35,6 +35,7 @@ class Node(ArrayLike):
         time: When it was made, by `clock`.
         depth: The longest chain of node-row operations, ending here, that had no value then.
         value: Its array, once that has been computed.
+        kept: The result of a product on edges that a kernel has kept for later kernels.
         run: The compiled run that computed the value, if one did, and `position` its place there.
         owner: A weak reference to the Tensor that collects its gradient.
         name: What to call it in print.
@@ -42,7 +43,7 @@ class Node(ArrayLike):
 
     __slots__ = (
         *("op", "args", "attrs", "shape", "dtype", "tracked", "per_edge", "time", "depth"),
-        *("value", "run", "position", "owner", "name"),
+        *("value", "kept", "run", "position", "owner", "name"),
     )
     dispatch_priority = 3
     position: int
@@ -66,6 +67,7 @@ class Node(ArrayLike):
         self.per_edge: bool = per_edge
         self.time, self.depth = next(clock), depth + (not per_edge)
         self.value: Any = None
+        self.kept: Any = None
         self.run: Any = None
         self.owner: Any = None
         self.name = ""

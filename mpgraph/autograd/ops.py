@@ -195,10 +195,55 @@ detach = Op("detach", lambda x: x, kind=Kind.ALIAS, cost=0)
 less, less_equal = _test(np.less, "{} < {}"), _test(np.less_equal, "{} <= {}")
 greater, greater_equal = _test(np.greater, "{} > {}"), _test(np.greater_equal, "{} >= {}")
 equal, not_equal = _test(np.equal, "{} == {}"), _test(np.not_equal, "{} != {}")
-bitwise_and = Op("and", np.bitwise_and, (), "{} & {}")
-bitwise_or = Op("or", np.bitwise_or, (), "{} | {}")
-bitwise_xor = Op("xor", np.bitwise_xor, (), "{} ^ {}")
+bitwise_and = Op("bitwise_and", np.bitwise_and, (), "{} & {}")
+bitwise_or = Op("bitwise_or", np.bitwise_or, (), "{} | {}")
+bitwise_xor = Op("bitwise_xor", np.bitwise_xor, (), "{} ^ {}")
 invert = Op("invert", np.invert, (), "~{}")
+
+
+# ---- Rounding
+
+
+def _no_slope(g: Any, *_: Any) -> Any:
+    """Zeros that stay in the graph as `g` does, so that they have gradients too."""
+    return np.where(g < g, g, 0)
+
+
+floor = Op("floor", np.floor, [_no_slope], "floor({})", floats=True)
+ceil = Op("ceil", np.ceil, [_no_slope], "ceil({})", floats=True)
+rint = Op("rint", np.rint, [_no_slope], "rint({})", floats=True)
+sign = Op("sign", np.sign, [_no_slope], "sign({})", cost=4)
+floor_divide = Op("floor_divide", np.floor_divide, [_no_slope] * 2, "floor_divide({}, {})", cost=35)
+remainder = Op(
+    "remainder",
+    np.remainder,
+    [lambda g, *_: g, lambda g, out, a, b: -g * floor_divide(a, b)],
+    "remainder({}, {})",
+    cost=20,
+)
+
+
+# ---- Angles
+
+
+def _over_squared_radius(top: Any, y: Any, x: Any) -> Any:
+    """The origin has no angle. Its gradients are 0, as those of a norm are."""
+    squared = x * x + y * y
+    return np.where(squared == 0, 0, top / np.where(squared == 0, 1, squared))
+
+
+arctan2 = Op(
+    "arctan2",
+    np.arctan2,
+    [
+        lambda g, out, y, x: g * _over_squared_radius(x, y, x),
+        lambda g, out, y, x: g * _over_squared_radius(-y, y, x),
+    ],
+    "arctan2({}, {})",
+    floats=True,
+    cost=40,
+)
+arccos = _primitive("arccos", np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)), 50)
 
 
 # ---- Functions of one number
@@ -215,7 +260,13 @@ def _normal_pdf(x: Any) -> Any:
 
 
 def _softplus(x: Any) -> Any:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))  # This exp cannot overflow.
+    return np.maximum(x, 0) + _log1p_up_to_one(exp_up_to_zero(-np.abs(x)))
+
+
+def _softplus_slope(x: Any) -> Any:
+    """The sigmoid, from the same `exp` as softplus itself, so that a kernel needs it only once."""
+    small = exp_up_to_zero(-np.abs(x))
+    return np.where(x > 0, 1, small) / (1 + small)
 
 
 def _silu_grad(g: Any, out: Any, x: Any) -> Any:
@@ -231,14 +282,18 @@ sin = _primitive("sin", np.sin, lambda g, out, x: g * np.cos(x), 30)
 cos = _primitive("cos", np.cos, lambda g, out, x: -g * np.sin(x), 30)
 tanh = _primitive("tanh", np.tanh, lambda g, out, x: g * (1 - out * out), 22, rising=True)
 normal_cdf = _primitive("normal_cdf", _normal_cdf, lambda g, out, x: g * _normal_pdf(x), 35)
-sigmoid = _composite(
+sigmoid = _primitive(
     "sigmoid",
     lambda x: 1 / (1 + np.exp(-x)),
     lambda g, out, x: g * (out * (1 - out)),
     22,
     rising=True,
 )
-softplus = _composite("softplus", _softplus, lambda g, out, x: g * sigmoid(x), 45, rising=True)
+# For operands in these ranges, kernels have quicker forms.
+exp_up_to_zero = _primitive("exp_up_to_zero", lambda x: np.exp(x), exp.grads[0], 12)
+_log1p_up_to_one = _primitive("log1p_up_to_one", lambda x: np.log1p(x), log1p.grads[0], 10)
+_slope = _composite("sigmoid", _softplus_slope, sigmoid.grads[0], 24)
+softplus = _composite("softplus", _softplus, lambda g, out, x: g * _slope(x), 28, rising=True)
 silu = _composite("silu", lambda x: x * sigmoid(x), _silu_grad, 23)
 gelu = _composite(
     "gelu",
@@ -324,12 +379,12 @@ def _minus_largest(x: Any, axis: Axes) -> Any:
 
 def _sum_of_exp(x: Any, axis: Axes) -> Any:
     """At least 1, from the largest term, unless every term is -inf: those get weight 0."""
-    return np.maximum(total(np.exp(x), axis=axis), 1)
+    return np.maximum(total(exp_up_to_zero(x), axis=axis), 1)
 
 
 def _softmax(x: Any, axis: Axes) -> Any:
     x = _minus_largest(x, axis)
-    return np.exp(x) / _sum_of_exp(x, axis)
+    return exp_up_to_zero(x) / _sum_of_exp(x, axis)
 
 
 def _log_softmax(x: Any, axis: Axes) -> Any:
@@ -337,6 +392,31 @@ def _log_softmax(x: Any, axis: Axes) -> Any:
     return x - np.log(_sum_of_exp(x, axis))
 
 
+def _cumsum(x: Any, axis: Axes, reverse: bool) -> Any:
+    """With `reverse`, the sums run from the last element to the first."""
+    [i] = axis
+    if isinstance(x, np.ndarray):
+        return np.flip(np.flip(x, i).cumsum(i), i) if reverse else x.cumsum(i)
+    # In a kernel, each element adds the one 1 place before it, then 2, then 4, and so on.
+    n, shape, shift = x.shape[i], x.shape, 1
+    while shift < n:
+        early, late = (
+            tuple(part if j == i else None for j in range(len(shape)))
+            for part in (range(n - shift), range(shift, n))
+        )
+        source, target = (late, early) if reverse else (early, late)
+        moved = window(x, ranges=source, shape=_with_length(shape, i, n - shift))
+        x, shift = x + pad(moved, ranges=target, shape=shape), 2 * shift
+    return x
+
+
+cumsum: Op = Op(
+    "cumsum",
+    _cumsum,
+    [lambda g, out, x, axis, reverse: cumsum(g, axis=axis, reverse=not reverse)],
+    kind=Kind.ALONG_AXIS,
+    cost=12,
+)
 total = Op("sum", _sum, [lambda g, out, x, axis: broadcast_to(g, shape=x.shape)], kind=Kind.FOLD)
 first_largest = Op("first_largest", _first_largest, kind=Kind.ALONG_AXIS, cost=8)
 largest = Op(

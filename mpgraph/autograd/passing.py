@@ -88,7 +88,9 @@ class Inbox(NamedTuple):
         [top] = self.states([score.named("score")], TOP)
         # Subtracting the top score keeps exp from overflowing. The floor keeps -inf from -inf.
         floor = float(np.finfo(score.dtype).min)
-        raw = ops.exp(score - ops.larger(self.spread(top.named("top")), floor)).named("raw_weight")
+        raw = ops.exp_up_to_zero(score - ops.larger(self.spread(top.named("top")), floor)).named(
+            "raw_weight"
+        )
         [total] = self.states([raw], SUM)
         weight = raw * (1 / ops.larger(self.spread(total.named("total")), 1))
         return edge_softmax(weight.named("weight"), score, self.edges, total, end=self.end)

@@ -22,7 +22,7 @@ class Reducer:
 
     Attributes:
         start: A number, or a tuple of numbers if the state is a tuple. Combining it with a state
-            must leave that state as it is.
+            must leave that state as it is, since a backend may skip it.
         combine: Makes one state of two. It must be associative, since a long inbox is reduced in
             pieces. It is fused if it works element by element.
         grad: `grad(g, out, x)` is the gradient of the messages `x`. All three have a row per edge:
@@ -42,12 +42,17 @@ class Reducer:
     name: str = "reducer"
     # In place of `grad`, a rule `(g, out, x, inbox)` that can look at the node's other messages.
     inbox_grad: Callable[[Any, Any, Any, Any], Any] | None = None
-    ufunc: Any = None  # NumPy's form of `combine`, if the order of the messages does not matter.
+    # NumPy's form of a `combine` that kernels have a `fold_` primitive for, such as `ops.add`. They
+    # then take several edges at a time. Such a reducer has no `lift` or `finish`.
+    ufunc: Any = None
     elementwise: bool = True  # Whether kernels can follow `combine`.
     averages: bool = False  # Whether the state is divided by the number of messages at the end.
 
     def __repr__(self) -> str:
         return self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)  # It is part of the key of a plan, and this is quick.
 
     def starts(self, dtypes: Sequence[np.dtype]) -> list[Any]:
         """`start` as a list. An integer state has its own extremes in place of infinity."""
@@ -61,7 +66,7 @@ class Reducer:
         return [self.combine(a[0], b[0])]
 
     def reduce_runs(self, states: Sequence[np.ndarray], counts: np.ndarray) -> list[np.ndarray]:
-        """Combine the first `counts[0]` rows, then the next `counts[1]`, and so on. None is 0."""
+        """Combine the first `counts[0]` rows, the next `counts[1]`, and so on. No run is empty."""
         if self.ufunc:
             [x] = states
             wide = (
@@ -160,6 +165,6 @@ PROD: Reducer = Reducer(
 TOP = Reducer(-np.inf, ops.larger, name="max", ufunc=np.fmax)
 
 # What `recv` and `msg.reduce` take by name.
-REDUCERS = {reducer.name: reducer for reducer in (SUM, MEAN, MAX, MIN, PROD)}
+REDUCERS = {reducer.name.lower(): reducer for reducer in (SUM, MEAN, MAX, MIN, PROD)}
 # For a reducer whose gradient asks which edge won, the one that finds that in the same pass.
 WITH_WINNER = {MAX: MAX_AND_WINNER, MIN: MIN_AND_WINNER}

@@ -1,6 +1,6 @@
-"""Python's operators and NumPy's functions, each turned into rows of the op table.
+"""Python's operators and an array's methods, each turned into rows of the op table.
 
-Nodes, Tensors and edge values all get their array manners from `ArrayLike`.
+Nodes, Tensors and edge values all get them from `ArrayLike`.
 """
 
 import functools
@@ -20,15 +20,32 @@ from mpgraph.autograd.arrays import as_array
 Axis = int | Sequence[int] | None
 _LISTS = list | tuple | np.ndarray
 _RARE_OPTIONS = {"out", "dtype", "where", "order", "initial"}
-_REDUCTIONS = {np.sum, np.mean, np.var, np.std, np.max, np.amax, np.min, np.amin}
+_REDUCTIONS = {np.sum, np.mean, np.var, np.std, np.max, np.amax, np.min, np.amin, np.prod}
+# What `np.name(x)` calls. `numpy_functions` fills it in. An entry returns NotImplemented for
+# arguments that it cannot follow, and the call is then treated as that of an unknown function.
+NUMPY_SPELLINGS: dict[Any, Any] = {}
 
 
-def _operators(op: ops.Op) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+def _operators(
+    op: Callable[[Any, Any], Any],
+) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
     return (lambda self, other: op(self, other)), (lambda self, other: op(other, self))
 
 
-def _comparison(op: ops.Op) -> Callable[[Any, Any], Any]:
+def comparison(op: ops.Op) -> Callable[[Any, Any], Any]:
     return lambda a, b: compare(op, a, b)
+
+
+def whole_division(op: ops.Op) -> Callable[[Any, Any], Any]:
+    """`//` or `%`. NumPy divides two booleans as int8."""
+
+    def divide(a: Any, b: Any) -> Any:
+        a, b = (x if isinstance(x, int | float) else shaped(x) for x in (a, b))
+        if all(getattr(x, "dtype", type(x)) == np.dtype(bool) for x in (a, b)):
+            a = shaped(a).astype(np.int8)
+        return op(a, b)
+
+    return divide
 
 
 def _is_matrix(x: Any) -> bool:
@@ -37,7 +54,7 @@ def _is_matrix(x: Any) -> bool:
     return isinstance(x, (np.matrix, getattr(sparse, "spmatrix", ())))
 
 
-def _sizes(sizes: tuple[Any, ...]) -> tuple[int, ...]:
+def as_sizes(sizes: tuple[Any, ...]) -> tuple[int, ...]:
     """Sizes or axes, given one by one or as a list."""
     listed = len(sizes) == 1 and isinstance(sizes[0], _LISTS)
     return tuple(map(operator.index, sizes[0] if listed else sizes))
@@ -63,11 +80,13 @@ class ArrayLike(ops.Operand):
     __add__, __radd__ = _operators(ops.add)
     __sub__, __rsub__ = _operators(ops.subtract)
     __truediv__, __rtruediv__ = _operators(ops.divide)
+    __floordiv__, __rfloordiv__ = _operators(whole_division(ops.floor_divide))
+    __mod__, __rmod__ = _operators(whole_division(ops.remainder))
     __and__, __rand__ = _operators(ops.bitwise_and)
     __or__, __ror__ = _operators(ops.bitwise_or)
     __xor__, __rxor__ = _operators(ops.bitwise_xor)
-    __lt__, __le__ = _comparison(ops.less), _comparison(ops.less_equal)
-    __gt__, __ge__ = _comparison(ops.greater), _comparison(ops.greater_equal)
+    __lt__, __le__ = comparison(ops.less), comparison(ops.less_equal)
+    __gt__, __ge__ = comparison(ops.greater), comparison(ops.greater_equal)
     __rpow__ = _operators(ops.power)[1]
     __hash__ = object.__hash__
 
@@ -132,7 +151,7 @@ class ArrayLike(ops.Operand):
 
     def reshape(self, *shape: Any) -> Self:
         """Takes a list or separate sizes, one of which may be -1."""
-        new = _new_shape(self.shape, _sizes(shape))
+        new = _new_shape(self.shape, as_sizes(shape))
         return self if new == self.shape else ops.reshape(self, shape=new)
 
     def flatten(self) -> Self:
@@ -149,7 +168,7 @@ class ArrayLike(ops.Operand):
 
     def transpose(self, *axes: Any) -> Self:
         """Takes a list or separate axes; with none, reverses them."""
-        order = _sizes(axes) if axes and axes[0] is not None else range(self.ndim)[::-1]
+        order = as_sizes(axes) if axes and axes[0] is not None else range(self.ndim)[::-1]
         if len(order) != self.ndim:
             raise ValueError(f"transpose got the axes {order} for a value of shape {self.shape}.")
         return ops.transpose(self, axes=normalize_axis_tuple(tuple(order), self.ndim))
@@ -177,12 +196,27 @@ class ArrayLike(ops.Operand):
         )
 
     def sum(self, axis: Axis = None, keepdims: bool = False) -> Self:
-        summand = self.astype({"b": "i8", "i": "i8", "u": "u8"}.get(self.dtype.kind, self.dtype))
-        return summand._fold(ops.total, axis, keepdims)
+        return self.astype(_total_dtype(self.dtype))._fold(ops.total, axis, keepdims)
+
+    def cumsum(self, axis: int | None = None) -> Self:
+        if axis is None or not self.shape:
+            return self.flatten().cumsum(axis or 0)
+        axes = self._axes(operator.index(axis))
+        return ops.cumsum(self.astype(_total_dtype(self.dtype)), axis=axes, reverse=False)
+
+    def prod(self, axis: Axis = None, keepdims: bool = False) -> Self:
+        axes, dtype = self._axes(axis), _total_dtype(self.dtype)
+        if any(self.shape[i] == 0 for i in axes):
+            return self.sum(axis, keepdims) + 1
+        # Partial products could leave the range of float32 where the whole one does not.
+        x = self.astype(np.float64 if dtype.kind == "f" else dtype)
+        for i in sorted(axes, reverse=True):
+            x = _product_along(x, i)
+        return (x if keepdims else x.squeeze(axes)).astype(dtype)
 
     def mean(self, axis: Axis = None, keepdims: bool = False) -> Self:
         count = math.prod(self.shape[i] for i in self._axes(axis))
-        return _narrowed(_widened(self).sum(axis, keepdims) / count, self)
+        return narrowed(widened(self).sum(axis, keepdims) / count, self)
 
     def max(self, axis: Axis = None, keepdims: bool = False) -> Self:
         """At a tie, the first value gets the gradient."""
@@ -210,7 +244,9 @@ class ArrayLike(ops.Operand):
             len(args) < 3 or function not in _REDUCTIONS
         )
         if is_plain and function in NUMPY_SPELLINGS:
-            return NUMPY_SPELLINGS[function](*args, **options)
+            answer = NUMPY_SPELLINGS[function](*args, **options)
+            if answer is not NotImplemented:
+                return answer
         name = function.__name__ + " with these arguments" * (function in NUMPY_SPELLINGS)
         return self._unknown_to_the_table(function, name, args, options)
 
@@ -246,7 +282,7 @@ def _index_part(part: Any) -> Any:
     return array if array.size or array.dtype == bool else array.astype(np.intp)
 
 
-def _shaped(x: Any) -> Any:
+def shaped(x: Any) -> Any:
     if hasattr(x, "shape"):
         return x
     if isinstance(x, list | tuple) and any(isinstance(part, ArrayLike) for part in x):
@@ -254,13 +290,32 @@ def _shaped(x: Any) -> Any:
     return as_array(x)
 
 
-def _widened(x: Any) -> Any:
+def along(x: Any, axis: int, key: Any) -> Any:
+    """`x[:, :, key]`, with `key` on that axis."""
+    return x[(*[slice(None)] * axis, key)]
+
+
+def _total_dtype(dtype: np.dtype) -> np.dtype:
+    return np.dtype({"b": "i8", "i": "i8", "u": "u8"}.get(dtype.kind, dtype))
+
+
+def _product_along(x: Any, axis: int) -> Any:
+    """Multiplies neighbours until one is left. Nothing divides, so gradients hold at zeros too."""
+    while (n := x.shape[axis]) > 1:
+        pairs = along(x, axis, slice(0, n - 1, 2)) * along(x, axis, slice(1, n, 2))
+        unpaired = [along(x, axis, slice(-1, None))] if n % 2 else []
+        # A kernel stores what is joined, even one part. Otherwise it would unroll all the rounds.
+        x = concat([pairs, *unpaired], axis)
+    return x
+
+
+def widened(x: Any) -> Any:
     """`x` in a dtype that can hold its sums: float64 for integers, and float32 for float16."""
     return x.astype(float if x.dtype.kind in "biu" else np.promote_types(x.dtype, np.float32))
 
 
-def _narrowed(result: Any, x: Any) -> Any:
-    """What was computed from `_widened(x)`, back in float16 if `x` is."""
+def narrowed(result: Any, x: Any) -> Any:
+    """What was computed from `widened(x)`, back in float16 if `x` is."""
     return result.astype(x.dtype) if x.dtype == np.float16 else result
 
 
@@ -271,7 +326,7 @@ def squared_magnitude(x: Any) -> Any:
 
 def compare(op: ops.Op, a: Any, b: Any) -> Any:
     """Integers compare exactly, even where no integer dtype holds both."""
-    a, b = (x if isinstance(x, int | float | complex) else _shaped(x) for x in (a, b))
+    a, b = (x if isinstance(x, int | float | complex) else shaped(x) for x in (a, b))
     if isinstance(b, int) and _is_integer(a) and not _holds(a.dtype, b):
         return op(a.astype(float), math.inf if b > 0 else -math.inf)
     if isinstance(a, int) and _is_integer(b) and not _holds(b.dtype, a):
@@ -305,7 +360,7 @@ def power(x: Any, exponent: Any) -> Any:
 
 
 def matmul(a: Any, b: Any) -> Any:
-    a, b = _shaped(a), _shaped(b)
+    a, b = shaped(a), shaped(b)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(2, b.ndim)]:
         raise ValueError(f"Cannot multiply matrices of shapes {a.shape} and {b.shape}.")
     if b.ndim == 1:
@@ -314,7 +369,7 @@ def matmul(a: Any, b: Any) -> Any:
 
 
 def concat(arrays: Sequence[Any], axis: int = 0) -> Any:
-    parts = [_shaped(part) for part in arrays]
+    parts = [shaped(part) for part in arrays]
     axis = normalize_axis_index(axis, parts[0].ndim)
     if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
         shapes = ", ".join(str(part.shape) for part in parts)
@@ -333,118 +388,3 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Any:
         max = None if isinstance(max, int) and max > np.iinfo(x.dtype).max else max
     x = x if min is None else ops.maximum(x, min)
     return x if max is None else ops.minimum(x, max)
-
-
-def _split(x: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Any]:
-    axis = normalize_axis_index(axis, x.ndim)
-    pieces = np.split(np.arange(x.shape[axis]), indices_or_sections)
-    ranges = [slice(int(p[0]), int(p[-1]) + 1) if len(p) else slice(0) for p in pieces]
-    return [x[(*[slice(None)] * axis, part)] for part in ranges]
-
-
-def _copies(x: ArrayLike, count: int, axis: int, side_by_side: bool) -> Any:
-    """`count` copies along an axis: of each element side by side, or of the whole axis in turn."""
-    if count == 1:
-        return x
-    new = axis + side_by_side
-    copies = ops.broadcast_to(x.unsqueeze(new), shape=(*x.shape[:new], count, *x.shape[new:]))
-    return copies.reshape(*x.shape[:axis], x.shape[axis] * count, *x.shape[axis + 1 :])
-
-
-def _broadcast_to(x: ArrayLike, shape: Any) -> Any:
-    shape = _sizes((shape,))
-    if np.broadcast_shapes(x.shape, shape) != shape:
-        raise ValueError(f"Cannot broadcast a value of shape {x.shape} to {shape}.")
-    return ops.broadcast_to(x, shape=shape)
-
-
-def _repeat(x: ArrayLike, repeats: Any, axis: int | None = None) -> Any:
-    x, axis = (x.flatten(), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
-    if np.ndim(repeats) or repeats < 1:
-        return x[(*[slice(None)] * axis, np.arange(x.shape[axis]).repeat(repeats))]
-    return _copies(x, operator.index(repeats), axis, side_by_side=True)
-
-
-def _tile(x: ArrayLike, reps: Any) -> Any:
-    counts = _sizes((reps,))
-    x = x.reshape((1,) * (len(counts) - x.ndim) + x.shape)
-    for axis, count in enumerate(counts, x.ndim - len(counts)):
-        x = _copies(x, count, axis, side_by_side=False)
-    return x
-
-
-def _variance(x: ArrayLike, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
-    wide, count = _widened(x), math.prod(x.shape[i] for i in x._axes(axis))
-    squares = squared_magnitude(wide - wide.mean(axis, keepdims=True))
-    return _narrowed(squares.sum(axis, keepdims) / max(count - ddof, 0), x)
-
-
-def _deviation(x: ArrayLike, *args: Any, **options: Any) -> Any:
-    return _narrowed(ops.flat_sqrt(_variance(_widened(x), *args, **options)), x)
-
-
-def _norm(x: ArrayLike, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
-    if ord is None or (ord == 2 and len(x._axes(axis)) == 1):
-        return _narrowed(ops.flat_sqrt(squared_magnitude(_widened(x)).sum(axis, keepdims)), x)
-    if ord == 1 and len(x._axes(axis)) == 1:
-        return _narrowed(abs(_widened(x)).sum(axis, keepdims), x)
-    return x._unknown_to_the_table(np.linalg.norm, "linalg.norm", (x, ord, axis, keepdims), {})
-
-
-def _dot(a: Any, b: Any) -> Any:
-    if 0 in (np.ndim(a), np.ndim(b)):
-        return a * b
-    if np.ndim(b) > 2:
-        raise TypeError("np.dot takes Tensors of at most 2 axes on the right; use @ or .numpy().")
-    return matmul(a, b)
-
-
-NUMPY_SPELLINGS: dict[Any, Any] = {
-    op.forward: _comparison(op) if op.test else op
-    for op in vars(ops).values()
-    if isinstance(op, ops.Op) and op.template and isinstance(op.forward, np.ufunc)
-}
-_COMPOSED: dict[Any, Any] = {
-    np.power: lambda x, exponent: (
-        power(x, exponent) if isinstance(x, ArrayLike) else ops.power(x, exponent)
-    ),
-    np.square: lambda x: x * x,
-    np.reciprocal: lambda x: (1 / x).astype(x.dtype),
-    np.positive: ArrayLike.__pos__,
-    np.fabs: lambda x: _narrowed(abs(_widened(x)), x),
-    np.log2: lambda x: ops.log(x) / math.log(2),
-    np.log10: lambda x: ops.log(x) / math.log(10),
-    np.isnan: lambda x: x != x,
-    np.logical_and: lambda a, b: (a != 0) & (b != 0),
-    np.logical_or: lambda a, b: (a != 0) | (b != 0),
-    np.logical_not: lambda x: x == 0,
-    np.where: lambda test, *cases: ops.where(test, *cases) if cases else np.nonzero(test),
-    np.clip: lambda x, a_min=None, a_max=None, min=None, max=None: clip(
-        clip(x, a_min, a_max), min, max
-    ),
-    np.matmul: matmul,
-    np.dot: _dot,
-    np.concatenate: concat,
-    np.stack: stack,
-    np.hstack: lambda parts: concat(parts, min(1, np.ndim(parts[0]) - 1)),
-    np.vstack: lambda parts: (stack if np.ndim(parts[0]) == 1 else concat)(parts),
-    np.split: _split,
-    np.repeat: _repeat,
-    np.tile: _tile,
-    np.reshape: lambda x, shape: x.reshape(shape),
-    np.transpose: lambda x, axes=None: x.transpose(axes),
-    np.swapaxes: ArrayLike.swapaxes,
-    np.squeeze: lambda x, axis=None: x.squeeze(axis),
-    np.expand_dims: ArrayLike.unsqueeze,
-    np.broadcast_to: _broadcast_to,
-    np.sum: ArrayLike.sum,
-    np.mean: ArrayLike.mean,
-    np.var: _variance,
-    np.std: _deviation,
-    np.linalg.norm: _norm,
-    **dict.fromkeys([np.max, np.amax], ArrayLike.max),
-    **dict.fromkeys([np.min, np.amin], ArrayLike.min),
-    np.shape: operator.attrgetter("shape"),
-    np.ndim: operator.attrgetter("ndim"),
-}
-NUMPY_SPELLINGS |= _COMPOSED

@@ -6,43 +6,44 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import passing, text
+from mpgraph.autograd import ops, passing, text
 from mpgraph.autograd.node import CONSTANT, OBJECT, Node
 from mpgraph.autograd.ops import Shape
 from mpgraph.autograd.reducers import TOP
 from mpgraph.compiler import report
-from mpgraph.compiler.graphs import is_reduce, width
-from mpgraph.compiler.launch import Kernel
+from mpgraph.compiler.graphs import is_reduce
+from mpgraph.compiler.launch import Kernel, Memory
 from mpgraph.compiler.library import QUICKER
 from mpgraph.compiler.stages.capture import Resize, resized, resized_attrs, sized
-from mpgraph.compiler.stages.partition import SAME_MEMORY, Step
+from mpgraph.compiler.stages.partition import SAME_MEMORY, Step, row_width
 from mpgraph.compiler.stages.per_row import is_flat
+from mpgraph.compiler.walk import InWalkOrder
 from mpgraph.runtime import is_small
 
 Call = Callable[[list[Any]], None]  # Reads and writes the slots.
 # On node rows, a kernel must repay its compiling: elements times instructions.
-MIN_WORK = 1 << 14
+MIN_WORK = 1 << 13
 # A kernel is compiled for one width, so the width must not be what grows with the data.
 MIN_ROWS = 128
 
 
 class Executable:
-    """`slots` has a slot for every node that a step reads or stores. `kept` outlive the run."""
+    """Its steps fill the `fresh` slots, and empty them again unless they are `outliving`."""
 
     def __init__(
         self,
         steps: Sequence[Step],
-        slots: dict[Node, int],
-        first_free: int,
-        kept: Collection[int],
+        memory: Memory,
+        fresh: range,
+        outliving: Collection[int],
         is_gradient: bool,
     ) -> None:
-        self.steps = [ExecutableStep(step, slots, is_gradient) for step in steps]
-        own = sorted((slot, node) for node, slot in slots.items() if slot >= first_free)
-        self.fresh_slots = [_literal(node) for _, node in own]
+        self.steps, slots = [ExecutableStep(x, memory, is_gradient) for x in steps], memory.slots
+        literals = {slot: _literal(node) for node, slot in slots.items() if slot in fresh}
+        self.fresh_slots = [literals.get(slot) for slot in fresh]
         last_use = {slots[x]: step for step in self.steps for x in (*step.inputs, *step.outputs)}
         for slot, step in last_use.items():
-            if slot >= first_free and slot not in kept:
+            if slot in fresh and slot not in outliving:
                 step.frees.append(slot)
 
     def for_sizes(self, sizes: Shape) -> Call:
@@ -66,18 +67,23 @@ def _literal(node: Node) -> Any:
 
 
 class ExecutableStep:
-    def __init__(self, step: Step, slots: dict[Node, int], is_gradient: bool) -> None:
-        self.step, self.slots, self.is_gradient = step, slots, is_gradient
+    def __init__(self, step: Step, memory: Memory, is_gradient: bool) -> None:
+        self.step, self.memory, self.slots, self.is_gradient = (
+            step,
+            memory,
+            memory.slots,
+            is_gradient,
+        )
         self.inputs, self.outputs = step.inputs, list(step.outputs)
         self.frees: list[int] = []
         if step.loop:
             self.is_flat = is_flat(step)
-            self.width = max(map(width, step.nodes))
+            self.width = row_width(step)
             self.cost = max(1, sum(node.op.cost for node in step.nodes))
 
     @functools.cached_property
     def kernel(self) -> Kernel:
-        return Kernel(self.step, self.slots)
+        return Kernel(self.step, self.memory)
 
     def for_sizes(self, resize: Resize) -> Call:
         loop = self.step.loop
@@ -96,9 +102,9 @@ class ExecutableStep:
 
     def _is_large(self, rows: int) -> bool:
         assert self.step.loop
-        if self.step.loop.edges is not None:
+        if self.step.loop.walked is not None:
             return rows > 1 and not is_small(rows * 16)
-        is_tall = self.is_flat or rows >= max(MIN_ROWS, self.width)
+        is_tall = self.is_flat or (rows >= MIN_ROWS and rows > self.width)
         return is_tall and rows * self.width * min(self.cost, 16) >= MIN_WORK
 
     def _on_numpy(self, resize: Resize) -> Call:
@@ -113,17 +119,29 @@ class ExecutableStep:
             for node in self.step.nodes
         ]
         reads = [self.slots[node] for node in self.inputs]
+        per_edge = [i for i, node in enumerate(self.inputs) if node.per_edge]
         writes = [(self.slots[node], places[node]) for node in self.outputs]
+
+        def view(arrays: list[Any]) -> None:
+            function, _, attrs, _ = program[0]
+            arrays[writes[0][0]] = function(arrays[reads[0]], **attrs)
 
         def call(arrays: list[Any]) -> None:
             values = [arrays[slot] for slot in reads]
+            for i in per_edge:
+                if type(values[i]) is InWalkOrder:
+                    values[i] = values[i].in_given_order()
             for function, operands, attrs, dtype in program:
                 value = function(*[values[i] for i in operands], **attrs)
                 values.append(value if dtype is None else np.asarray(value, dtype))
             for slot, place in writes:
                 arrays[slot] = values[place]
 
-        return call
+        # A plan has many steps that only reshape or transpose a weight or its gradient.
+        [first, *others] = self.step.nodes
+        return (
+            view if not (others or per_edge) and first.op in (ops.reshape, ops.transpose) else call
+        )
 
     # ---- For `mp.explain`
 
@@ -134,7 +152,7 @@ class ExecutableStep:
                 report.add_array(resized(node.shape, resize), reason)
         if loop is None or resize(loop.rows) < 2:
             return
-        on_edges = loop.edges is not None
+        on_edges = loop.walked is not None
         if not (on_edges or compiled or len(self.outputs[0].shape) > 1):
             return
         if self.kernel.obstacle:
@@ -143,7 +161,7 @@ class ExecutableStep:
                     report.add_array(resized(node.shape, resize), self.kernel.obstacle)
             return
         names = self._names()
-        source = self.kernel.source_for(arrays, self._title(), names)
+        source = self.kernel.source_for(arrays, resize(loop.rows), self._title(), names)
         formula = text.formulas(self.outputs, names)
         run = report.KernelRun(
             self._title(), formula, source, resize(loop.rows), on_edges, compiled
@@ -162,6 +180,8 @@ class ExecutableStep:
     def _title(self) -> str:
         assert self.step.loop
         _, edges, end = self.step.loop
+        if isinstance(end, Node):
+            return "backward_by_type" if self.is_gradient else "by_type"
         if self.is_gradient:
             return f"backward_{'nodes' if edges is None else end or 'dst'}"
         reducers = [node.attrs["reducer"] for node in self.outputs if is_reduce(node)]

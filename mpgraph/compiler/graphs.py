@@ -5,10 +5,13 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from mpgraph.autograd import ops, passing
 from mpgraph.autograd.node import INPUT, Node, in_order
 from mpgraph.autograd.ops import Kind
+from mpgraph.compiler.library import typed_matmul, typed_outer_sum
 
 Replacements = dict[Node, Node]  # For each node of the old graph, its equal in the new one.
 Rule = Callable[[Node], Node | None]
 COSTLY = 6  # From this many instructions on, arithmetic outweighs a trip through memory.
+MAX_MATRIX_BYTES, MAX_EDGE_MATRIX_BYTES = 256 << 10, 4 << 20
+READS_ROWS = (passing.gather, passing.edge_ids, ops.lookup)  # These pick each row by an index.
 
 
 def rewrite(outputs: Sequence[Node], *rules: Rule) -> Replacements:
@@ -68,8 +71,12 @@ def works_by_rows(node: Node) -> bool:
     op, attrs = node.op, node.attrs
     if not node.shape:
         return False
-    if op.kind is Kind.ELEMENTWISE or op in (ops.broadcast_to, passing.gather, passing.edge_ids):
+    if op is ops.lookup:
+        return node.args[1].dtype.itemsize == 4  # Kernels take 32-bit ids.
+    if op.kind is Kind.ELEMENTWISE or op is ops.broadcast_to or op in READS_ROWS:
         return True
+    if op.kind is Kind.PRODUCT:
+        return op is typed_matmul or (op is ops.matmul and _fits_cache(node.args[1], node.args[0]))
     if op.kind in (Kind.FOLD, Kind.ALONG_AXIS):
         return 0 not in attrs["axis"]
     return (
@@ -81,12 +88,28 @@ def works_by_rows(node: Node) -> bool:
     )
 
 
+def _fits_cache(matrix: Node, rows: Node) -> bool:
+    """Whether kernels multiply by it. On edges that saves arrays, and is worth a larger cache."""
+    most = MAX_EDGE_MATRIX_BYTES if rows.per_edge else MAX_MATRIX_BYTES
+    is_float = matrix.ndim == 2 and matrix.dtype.char in "fd"
+    return is_float and 0 < matrix.size * matrix.dtype.itemsize <= most
+
+
+def is_product(node: Node) -> bool:
+    """Whether a kernel multiplies each of its rows by a matrix."""
+    return node.op.kind is Kind.PRODUCT and works_by_rows(node)
+
+
 def is_reduce(node: Node) -> bool:
     return node.op is passing.reduce or node.op is passing.reduce_state
 
 
 def is_total(node: Node) -> bool:
-    """Whether it sums floats over all rows, as the gradient of a bias does."""
+    """Whether it sums over all rows, as the gradient of a bias, a matrix or a table does."""
+    if node.op is ops.outer_sum:
+        return _fits_cache(node, node.args[0])
+    if node.op is ops.scatter:
+        return node.args[1].per_edge
     return node.op is ops.total and 0 in node.attrs["axis"] and node.dtype.kind == "f"
 
 
@@ -95,10 +118,12 @@ def row_operands(node: Node) -> list[Node]:
 
     In `x[u] * w + b` these are `x[u]` and `w`. All rows share `b`, and `x` is read at other rows.
     """
-    if is_reduce(node) or is_total(node):
-        return list(node.args[:-1] if is_reduce(node) else node.args)
-    if node.op in (passing.gather, passing.edge_ids) or not works_by_rows(node):
+    if is_reduce(node) or is_total(node) or node.op is typed_outer_sum:
+        return list(node.args if node.op in (ops.total, ops.outer_sum) else node.args[:-1])
+    if node.op in READS_ROWS or not works_by_rows(node):
         return []
+    if node.op.kind is Kind.PRODUCT:
+        return [node.args[0]]
     if node.op.kind is Kind.ELEMENTWISE or node.op is ops.broadcast_to:
         return [x for x in node.args if x.ndim == node.ndim and x.shape[0] == node.shape[0]]
     return list(node.args)

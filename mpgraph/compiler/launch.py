@@ -1,159 +1,304 @@
 """Running a kernel: allocate its outputs, share out the chunks, merge the pieces of long rows."""
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any
+import weakref
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mpgraph.autograd import ops, passing
 from mpgraph.autograd.node import Node
-from mpgraph.autograd.ops import Shape
-from mpgraph.compiler.layout import Home
-from mpgraph.compiler.stages.capture import Resize
-from mpgraph.compiler.stages.partition import Step
+from mpgraph.autograd.ops import Kind, Shape
+from mpgraph.compiler import budget
+from mpgraph.compiler.layout import Buffer, Home
+from mpgraph.compiler.stages.capture import Resize, resized
+from mpgraph.compiler.stages.partition import Step, row_width
 from mpgraph.compiler.stages.per_row import PerRow, Unfusable
-from mpgraph.compiler.stages.schedule import Schedule, Sink, Stage, is_indexed
-from mpgraph.compiler.stages.vectorise import COMMON_ARGUMENTS, vectorise
+from mpgraph.compiler.stages.schedule import Order, ProductStage, Schedule, Sink, Stage
+from mpgraph.compiler.stages.vectorise import COMMON_ARGUMENTS, IN_SCRATCH, KEEP, KEPT, Vectoriser
 from mpgraph.compiler.stages.write import Writer
-from mpgraph.compiler.walk import Walk, walk_of, walk_of_rows
+from mpgraph.compiler.walk import BLOCK, InWalkOrder, Walk, ends_of, walk_of, walk_of_rows
 from mpgraph.runtime import MachineCode, bulk, compile_source, empty, get_num_threads, run
 
 ALL_STAGES = 0
-TARGET, EDGE, CHUNK = Home.TARGET, Home.EDGE, Home.CHUNK  # An Enum's members are slow to look up.
+MAX_CHUNKS = 256
+OVERHANG = 32  # Rows. The last vector of a node's edges reaches past their end.
+# An Enum's members are slow to look up.
+TARGET, EDGE, SCRATCH = Home.TARGET, Home.EDGE, Home.SCRATCH
+CHUNK, SCATTERED = Home.CHUNK, Home.SCATTERED
+
+
+class Memory(NamedTuple):
+    """Where a plan's arrays are.
+
+    Attributes:
+        slots: The slot of each node that is stored.
+        kept: The slot of each product that may be kept.
+        may_keep: Whether a gradient will follow, for which to keep them.
+        in_walk_order: The per-edge results that need not be in the order of the user's edges.
+    """
+
+    slots: Mapping[Node, int]
+    kept: Mapping[Node, int]
+    may_keep: bool
+    in_walk_order: Collection[Node]
 
 
 class Kernel:
     """A step as generated code. If it cannot be that, `obstacle` says why."""
 
-    def __init__(self, step: Step, slots: Mapping[Node, int]) -> None:
+    def __init__(self, step: Step, memory: Memory) -> None:
         assert step.loop
-        self.loop, self.slots, self.outputs, self.obstacle = step.loop, slots, step.outputs, ""
+        self.step, self.loop, self.memory, self.obstacle = step, step.loop, memory, ""
         try:
             self.per_row = PerRow(step)
         except Unfusable as reason:
             self.obstacle = str(reason)
-        self._variants: dict[bool, Variant] = {}
-        self.row_width = max(x.size // max(x.shape[0], 1) for x in step.nodes)
+            return
+        edge_arrays = [b.node for b in self.per_row.buffers.values() if b.home is EDGE]
+        self.reads = [(x, memory.slots[x]) for x in edge_arrays if x not in step.outputs]
+        self.scatters = [
+            x for x in edge_arrays if x in step.outputs and x not in memory.in_walk_order
+        ]
+        self._variants: dict[Any, Variant] = {}
 
-    def _variant(self, walk: Walk | None) -> "Variant":
-        ordered = walk is None or walk.edge_ids is None
-        if ordered not in self._variants:
-            self._variants[ordered] = Variant(self, Schedule(self.per_row.outputs, ordered))
-        return self._variants[ordered]
+    def _order(self, walk: Walk, slots: list[Any]) -> tuple[str | None, ...]:
+        """The index array for the user's order, and then that for each per-edge input."""
+        given, foreign = None if walk.edge_ids is None else "edge_ids", None
+        indexes = [given]
+        for _, slot in self.reads:
+            array = slots[slot]
+            if type(array) is not InWalkOrder:
+                indexes.append(given)
+            elif array.walk is walk:
+                indexes.append(None)
+            elif self.loop.walked is not None and (foreign := foreign or array.walk) is array.walk:
+                indexes.append("places")
+            else:
+                slots[slot] = array.in_given_order()
+                indexes.append(given)
+        return tuple(indexes)
 
-    def _edge_walk(self, arrays: list[Any]) -> Walk | None:
-        edges = self.loop.edges
-        return None if edges is None else walk_of(arrays[self.slots[edges]], self.per_row.end)
+    def _variant(self, indexes: tuple[str | None, ...]) -> "Variant":
+        if indexes not in self._variants:
+            given, *others = indexes
+            pairs = [*zip(dict(self.reads), others), *((x, given) for x in self.scatters)]
+            order = Order(given is None, {node: index for node, index in pairs if index})
+            self._variants[indexes] = Variant(self, Schedule(self.per_row.outputs, order))
+        return self._variants[indexes]
+
+    def _walker(self, rows: int) -> Callable[[list[Any]], Walk]:
+        if self.loop.walked is not None:
+            slot, end = self.memory.slots[self.loop.walked], self.per_row.end
+            return lambda slots: walk_of(slots[slot], end)
+        width = row_width(self.step)
+        if self.per_row.is_flat:
+            rows, width = rows * width, 1
+        # A piece is swept once per tile of its width, so it should fit in the CPU's nearest cache.
+        has_product = any(node.op.kind is Kind.PRODUCT for node in self.step.nodes)
+        walk = walk_of_rows(rows, BLOCK if has_product else max(8, 4096 // width))
+        return lambda slots: walk
 
     def for_sizes(self, resize: Resize) -> Callable[[list[Any]], None]:
-        rows, plain_walk = resize(self.loop.rows), None
-        if self.loop.edges is None:
-            is_flat, width = self.per_row.is_flat, self.row_width
-            plain_walk = walk_of_rows(rows * width, 1) if is_flat else walk_of_rows(rows, width)
+        rows = resize(self.loop.rows)
+        walker = self._walker(rows)
 
-        def call(arrays: list[Any]) -> None:
-            walk: Any = plain_walk or self._edge_walk(arrays)
-            self._variant(walk).launch(walk, rows, arrays)
+        last: Any = None  # Training walks the same graph at every step.
+
+        def call(slots: list[Any]) -> None:
+            nonlocal last
+            walk, launch = walker(slots), last
+            order = self._order(walk, slots)
+            if (
+                launch is None
+                or launch.walk() is not walk
+                or launch.order != order
+                or launch.asked != get_num_threads()
+            ):
+                launch = last = Launch(self._variant(order), order, walk, rows, resize)
+            launch(walk, slots)
 
         return call
 
-    def source_for(self, arrays: list[Any], name: str, labels: Mapping[Node, str]) -> str:
+    def source_for(self, slots: list[Any], rows: int, name: str, labels: Mapping[Node, str]) -> str:
         """The source under the user's names, for a reader."""
-        function = self._variant(self._edge_walk(arrays)).function
-        return Writer(labels, self.per_row.end).function(name, function)
+        function = self._variant(self._order(self._walker(rows)(slots), slots)).vectoriser.function
+        return Writer(function, labels, self.per_row.end).source(name)
 
 
 class Variant:
-    """A kernel for edges that are sorted already, or for those that are not.
-
-    While it runs, `arrays` has the schedule's arrays: its inputs, and then what it writes.
-    """
+    """A kernel's code for one order of its per-edge arrays."""
 
     def __init__(self, kernel: Kernel, schedule: Schedule) -> None:
-        self.schedule, self.function = schedule, vectorise(schedule)
+        self.schedule, self.vectoriser, self.memory = schedule, Vectoriser(schedule), kernel.memory
+        slots, order = kernel.memory.slots, schedule.order
         self.work_per_edge = sum(stage.work_per_edge for stage in schedule.stages)
         self.place = {node: i for i, node in enumerate(schedule.arrays)}
         inputs = [node for node in schedule.arrays if node not in schedule.written]
-        self.inputs = [(kernel.slots.get(node), node.value) for node in inputs]
-        self.written = [
-            (b.home, x.shape[1:], x.dtype, b.width) for x, b in schedule.written.items()
-        ]
-        self.results = [
-            (self.place[x], schedule.written[x], kernel.slots[x]) for x in kernel.outputs
-        ]
-        indexed = [self.place[b.node] for b in schedule.read if is_indexed(b, schedule.ordered)]
-        self.indexed = sorted(set(indexed))
+        self.inputs = [(slots.get(node), node.value) for node in inputs]
+        self.results = [(self.place[x], schedule.written[x], slots[x]) for x in kernel.step.outputs]
+        self.reused = [self.place.get(schedule.reuses.get(node)) for node in schedule.written]
+        self.indexed = sorted({self.place[b.node] for b in schedule.read if order.jumps(b)})
+        self.tables = [b for b in schedule.written.values() if b.home in (CHUNK, SCATTERED)]
+        self.foreign = [slots[node] for node, index in order.indexes.items() if index == "places"]
 
     @functools.cached_property
     def code(self) -> MachineCode:
-        kinds = (*COMMON_ARGUMENTS.values(), *(node.dtype.name for node in self.schedule.arrays))
-        return compile_source(Writer().function("kernel", self.function), "kernel", kinds)
+        vectoriser = self.vectoriser
+        kinds = (
+            *COMMON_ARGUMENTS.values(),
+            *(
+                "int64" if isinstance(x, str) and x == "blocks" else "int32"
+                for x in vectoriser.indexes
+            ),
+            *(node.dtype.name for node in vectoriser.arrays),
+            *["int"] * len(vectoriser.modes),
+        )
+        return compile_source(Writer(vectoriser.function).source("kernel"), "kernel", kinds)
 
-    def launch(self, walk: Walk, rows: int, slots: list[Any]) -> None:
-        chunks, threads = walk.chunks(self.work_per_edge), get_num_threads()
-        count, room = len(chunks), walk.longest + 32  # A row's last vector reaches past its end.
-        arrays = []
-        for slot, literal in self.inputs:
+
+class Launch:
+    """A variant on one walk. While it runs, `arrays` has its inputs, and then what it writes."""
+
+    def __init__(self, variant: Variant, order: Any, walk: Walk, rows: int, resize: Resize) -> None:
+        self.variant, self.order, self.walk = variant, order, weakref.ref(walk)
+        self.schedule, self.rows, self.resize = variant.schedule, rows, resize
+        self.address, in_blocks = variant.code.address, self.schedule.in_blocks
+        self.chunks = walk.chunks(variant.work_per_edge, self._most_chunks(), in_blocks)
+        self.room = walk.longest + OVERHANG + BLOCK * in_blocks
+        self.asked = get_num_threads()
+        self.threads = min(len(self.chunks), self.asked)
+        self.makers = [self._maker(buffer, walk) for buffer in self.schedule.written.values()]
+
+    def _most_chunks(self) -> int:
+        """Each chunk has its own copy of a total, which should be small beside the chunk's work."""
+        most = MAX_CHUNKS
+        for buffer in self.variant.tables:
+            if buffer.node.op is not ops.total:
+                table_rows = max(128, self.resize(buffer.node.shape[0]))
+                most = min(most, 32, self.rows // (4 * table_rows))
+        return 1 << max(most, 2).bit_length() - 1
+
+    def _maker(self, buffer: Buffer, walk: Walk, chunks: int = 0) -> Callable[[], np.ndarray]:
+        """What allocates a buffer that the kernel writes."""
+        node, home = buffer.node, buffer.home
+        if home is SCRATCH:
+            return functools.partial(empty, self.threads * self.room * buffer.width, node.dtype)
+        if home is EDGE:
+            return functools.partial(empty, (self.rows, *node.shape[1:]), node.dtype)
+        if home is TARGET:
+            shape = (walk.num_rows + walk.spare_rows, *node.shape[1:])
+            if len(walk.skipped):
+                return functools.partial(_with_zero_rows, shape, node.dtype, walk.skipped)
+            return functools.partial(empty, shape, node.dtype)
+        shape = (buffer.width,) if node.op is ops.total else resized(node.shape, self.resize)
+        return functools.partial(bulk.zeros, (chunks or len(self.chunks), *shape), node.dtype)
+
+    def __call__(self, walk: Walk, slots: list[Any]) -> None:
+        variant, arrays = self.variant, []
+        for slot, literal in variant.inputs:
             array = literal if slot is None else slots[slot]
+            if type(array) is InWalkOrder:
+                array = array.array
             arrays.append(array if array.flags.c_contiguous else bulk.copy(array))
-        for home, features, dtype, width in self.written:
-            if home is TARGET:
-                arrays.append(_node_rows(walk, features, dtype))
-            elif home is EDGE:
-                arrays.append(empty((rows, *features), dtype))
-            elif home is CHUNK:
-                arrays.append(np.zeros((count, width), dtype))
-            else:
-                arrays.append(empty(threads * room * width, dtype))
+        for make, earlier in zip(self.makers, variant.reused):
+            arrays.append(make() if earlier is None else arrays[earlier])
         footprint = 0
-        for i in self.indexed:
+        for i in variant.indexed:
             footprint += arrays[i].nbytes
+        indexes, modes = [], []
+        for index in variant.vectoriser.indexes:
+            indexes.append(self._index(index, walk, slots))
+        for buffer in variant.vectoriser.modes:
+            modes.append(self._keep(buffer, walk, arrays, slots))
 
         if walk.spare_rows:
-            self._prepare_long_rows(walk, arrays, room, threads)
-        words = (room, footprint, ALL_STAGES, id(chunks), *walk.words, *map(id, arrays))
-        run(self.code.address, words, count, count if count < threads else threads)
+            self._prepare_long_rows(walk, indexes, arrays, modes)
+        words = (self.room, footprint, ALL_STAGES, id(self.chunks), *walk.words)
+        words += (*map(id, indexes), *map(id, arrays), *modes)
+        run(self.address, words, len(self.chunks), self.threads)
         if walk.spare_rows:
             for number, stage in enumerate(self.schedule.stages, 1):
                 if number not in self.schedule.pauses:
                     self._merge_pieces(walk, arrays, stage)
 
-        for i, buffer, slot in self.results:
-            if buffer.home is CHUNK:
-                slots[slot] = _total(arrays[i], buffer.node)
+        for i, buffer, slot in variant.results:
+            array, home = arrays[i], buffer.home
+            if home is TARGET:
+                slots[slot] = array[: walk.num_rows] if walk.spare_rows else array
+            elif home is not EDGE:
+                slots[slot] = _total(array, buffer.node)
+            elif walk.edge_ids is None or self.schedule.order.jumps(buffer):
+                slots[slot] = array
             else:
-                is_cut = walk.spare_rows and buffer.home is TARGET
-                slots[slot] = arrays[i][: walk.num_rows] if is_cut else arrays[i]
+                slots[slot] = InWalkOrder(array, walk)
+        if KEEP in modes:
+            self._hand_on_kept(walk, arrays, modes, slots)
 
-    def _prepare_long_rows(self, walk: Walk, arrays: list[Any], room: int, threads: int) -> None:
+    def _index(self, index: Any, walk: Walk, slots: list[Any]) -> np.ndarray:
+        if not isinstance(index, str):
+            slot_of = self.variant.memory.slots
+            if index.op is passing.gather:
+                return walk.in_order(ends_of(slots[slot_of[index.args[1]]], index.attrs["end"]))
+            return walk.in_order(slots[slot_of[index]])
+        return (
+            walk.blocks
+            if index == "blocks"
+            else walk.places_in(slots[self.variant.foreign[0]].walk)
+        )
+
+    def _keep(self, buffer: Buffer, walk: Walk, arrays: list[Any], slots: list[Any]) -> int:
+        """What becomes of a product's result. The kernel and its bits are the same in each case."""
+        product, memory = buffer.node, self.variant.memory
+        slot, place = memory.kept.get(product.attrs["node"]), self.variant.place[product]
+        if slot is None:
+            return IN_SCRATCH
+        if slots[slot] is not None and slots[slot].walk is walk:
+            arrays[place] = slots[slot].array
+            return KEPT
+        size, inner = (walk.num_edges + OVERHANG) * buffer.width, product.args[0].shape[-1]
+        if not (memory.may_keep and budget.allows(size * buffer.dtype.itemsize, inner)):
+            return IN_SCRATCH
+        arrays[place] = empty(size, buffer.dtype)
+        return KEEP
+
+    def _hand_on_kept(self, walk: Walk, arrays: Any, modes: list[int], slots: list[Any]) -> None:
+        variant = self.variant
+        for buffer, mode in zip(variant.vectoriser.modes, modes):
+            if mode == KEEP:
+                kept = InWalkOrder(arrays[variant.place[buffer.node]], walk)
+                slots[variant.memory.kept[buffer.node.attrs["node"]]] = budget.charged(kept)
+
+    def _prepare_long_rows(self, walk: Walk, indexes: Any, arrays: Any, modes: list[int]) -> None:
         """A stage may need an earlier one's result for the whole node, as a softmax needs its top.
 
         So the pieces of long rows are first run up to each such point, and merged there.
         """
         chunks, trial = walk.cut_chunks, arrays.copy()
-        for node, buffer in self.schedule.written.items():
-            if buffer.home is CHUNK:  # These runs must not count in a total.
-                trial[self.place[node]] = np.zeros((len(chunks), buffer.width), buffer.dtype)
+        if self.schedule.in_blocks:  # Each piece is a block by itself.
+            indexes = [np.arange(len(walk.indptr)) if x is walk.blocks else x for x in indexes]
         for pause in self.schedule.pauses:
-            words = (room, 0, pause, id(chunks), *walk.words, *map(id, trial))
-            run(self.code.address, words, len(chunks), min(len(chunks), threads))
+            for buffer in self.variant.tables:  # These runs must not count in a total.
+                trial[self.variant.place[buffer.node]] = self._maker(buffer, walk, len(chunks))()
+            words = (self.room, 0, pause, id(chunks), *walk.words)
+            words += (*map(id, indexes), *map(id, trial), *modes)
+            run(self.address, words, len(chunks), min(len(chunks), self.threads))
             self._merge_pieces(walk, arrays, self.schedule.stages[pause - 1])
 
-    def _merge_pieces(self, walk: Walk, arrays: list[Any], stage: Stage) -> None:
+    def _merge_pieces(self, walk: Walk, arrays: list[Any], stage: Stage | ProductStage) -> None:
         """Combine the results of a long row's pieces, which lie in the spare rows."""
         for sink in stage.sinks:
             if sink.buffers[0].home is TARGET:
-                _merge(sink, [arrays[self.place[buffer.node]] for buffer in sink.buffers], walk)
+                _merge(sink, [arrays[self.variant.place[b.node]] for b in sink.buffers], walk)
 
 
-def _node_rows(walk: Walk, features: Shape, dtype: np.dtype) -> np.ndarray:
+def _with_zero_rows(shape: Shape, dtype: np.dtype, rows: np.ndarray) -> np.ndarray:
     """Room for a reduction's result, with 0 for the nodes that the walk skips."""
-    count = walk.num_rows + walk.spare_rows
-    if len(walk.skipped) > count // 4:
-        return bulk.zeros((count, *features), dtype)
-    out = empty((count, *features), dtype)
-    if len(walk.skipped):
-        out[walk.skipped] = 0
+    if len(rows) > shape[0] // 4:
+        return bulk.zeros(shape, dtype)
+    out = empty(shape, dtype)
+    out[rows] = 0
     return out
 
 
@@ -169,6 +314,8 @@ def _merge(sink: Sink, states: list[np.ndarray], walk: Walk) -> None:
 
 def _total(by_chunk: np.ndarray, node: Node) -> np.ndarray:
     """Add up the chunks' own totals, and any feature axes that the sum is over too."""
+    if node.op is not ops.total:
+        return np.add.reduce(by_chunk)
     if node.size > 1:
         by_chunk = by_chunk.reshape(len(by_chunk), *node.args[0].shape[1:])
     total = np.add.reduce(by_chunk, node.attrs["axis"] if node.size > 1 else None, float)

@@ -20,11 +20,13 @@ class Home(Enum):
     TARGET = auto()  # Where that row's result goes.
     CHUNK = auto()  # The chunk, for a partial total.
     OTHER = auto()  # The node at the edge's other end.
+    LOOKED_UP = auto()  # The edge's id in the buffer's `ids`.
+    SCATTERED = auto()  # The same, in the chunk's own copy of a table of totals.
     EDGE = auto()  # The edge.
     SCRATCH = auto()  # The edge's place in its row.
 
 
-PER_EDGE = (Home.OTHER, Home.EDGE, Home.SCRATCH)
+PER_EDGE = (Home.OTHER, Home.LOOKED_UP, Home.SCATTERED, Home.EDGE, Home.SCRATCH)
 
 
 @dataclass(eq=False)
@@ -35,6 +37,7 @@ class Buffer:
     home: Home
     width: int
     dtype: np.dtype
+    ids: Node | None = None
 
 
 class View(NamedTuple):

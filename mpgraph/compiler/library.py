@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from mpgraph.autograd.node import Node
 from mpgraph.autograd.ops import Kind, Op, Shape
 from mpgraph.autograd.passing import Inbox
 from mpgraph.compiler.walk import walk_of
+from mpgraph.csr.segments import Segments, remembered_segments
 from mpgraph.csr.topology import OTHER_END
 from mpgraph.runtime import bulk, is_small, kernel
 
@@ -97,3 +98,65 @@ def _hand_to_winners(
 
 
 hand_to_winners = Op("hand_to_winners", _hand_to_winners, kind=Kind.INDEXED, per_edge=False)
+
+
+# ---- A matrix for each type. The edges are grouped by type, as a node's are by their end.
+
+
+def _group_by_type(ids: np.ndarray, matrices: np.ndarray) -> Segments:
+    return remembered_segments(ids, len(matrices))
+
+
+def _runs(types: Segments) -> Iterator[tuple[Any, Any]]:
+    indptr, _, order = types.csr()
+    for kind in np.flatnonzero(np.diff(indptr)):
+        run = slice(indptr[kind], indptr[kind + 1])
+        yield kind, run if order is None else order[run]
+
+
+def _typed_matmul(x: np.ndarray, matrices: np.ndarray, types: Segments, shape: Shape) -> np.ndarray:
+    out = np.empty(shape, x.dtype)
+    for kind, rows in _runs(types):
+        out[rows] = _product(x[rows], matrices[kind])
+    return out
+
+
+def _typed_outer_sum(a: np.ndarray, b: np.ndarray, types: Segments, shape: Shape) -> np.ndarray:
+    out = np.zeros(shape, a.dtype)
+    for kind, rows in _runs(types):
+        out[kind] = QUICKER[ops.outer_sum](a[rows], b[rows])
+    return out
+
+
+def times_by_type(x: Node, matrices: Node, types: Node) -> Node:
+    shape = (*x.shape[:-1], matrices.shape[-1])
+    return Node(typed_matmul, (x, matrices, types), {"shape": shape}, shape, x.dtype)
+
+
+def _outer_by_type(g: Node, out: Node, x: Node, matrices: Node, types: Node, shape: Shape) -> Node:
+    return Node(typed_outer_sum, (x, g, types), {"shape": matrices.shape}, matrices.shape, x.dtype)
+
+
+group_by_type = Op("group_by_type", _group_by_type, kind=Kind.INDEXED, per_edge=False)
+typed_matmul = Op(
+    "typed_matmul",
+    _typed_matmul,
+    [
+        lambda g, out, x, w, types, shape: times_by_type(g, w.swapaxes(1, 2), types),
+        _outer_by_type,
+        None,
+    ],
+    kind=Kind.PRODUCT,
+    cost=100,
+)
+typed_outer_sum = Op(
+    "typed_outer_sum",
+    _typed_outer_sum,
+    [
+        lambda g, out, a, b, types, shape: times_by_type(b, g.swapaxes(1, 2), types),
+        lambda g, out, a, b, types, shape: times_by_type(a, g, types),
+        None,
+    ],
+    kind=Kind.PRODUCT,
+    per_edge=False,
+)

@@ -5,18 +5,19 @@ there: first what was given, then what the steps make.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from mpgraph.autograd import passing
 from mpgraph.autograd.node import INPUT, Node, in_order
 from mpgraph.autograd.ops import Shape
 from mpgraph.compiler.execute import Executable
-from mpgraph.compiler.graphs import Replacements
+from mpgraph.compiler.graphs import Replacements, is_product
+from mpgraph.compiler.launch import Memory
 from mpgraph.compiler.stages import optimise
 from mpgraph.compiler.stages.capture import Signature, generalise, template_of
 from mpgraph.compiler.stages.differentiate import differentiate
-from mpgraph.compiler.stages.partition import partition
+from mpgraph.compiler.stages.partition import Step, partition
 
 Pass = Callable[[Sequence[Node]], Replacements]
 
@@ -31,10 +32,13 @@ class Request(NamedTuple):
 
 
 class Plan:
-    """Attributes:
-    template: The optimised graph, with the slot of each node that is stored.
-    results: Pairs of a position in `template.nodes` and a slot.
-    stages: The graph's outputs after each pass, for `mp.explain`.
+    """What to run for one signature.
+
+    Attributes:
+        template: The optimised graph, with the slot of each node that is stored.
+        results: Pairs of a position in `template.nodes` and a slot.
+        products: The same for the products that may be kept.
+        stages: The graph's outputs after each pass, for `mp.explain`.
     """
 
     def __init__(
@@ -63,18 +67,20 @@ class Plan:
         self.outputs = self.stages[name] = [new[node] for node in self.outputs]
         graph.nodes = [new.get(node) for node in graph.nodes]
         graph.slots = {new[node]: slot for node, slot in graph.slots.items() if node in new}
+        graph.kept = {new[node]: slot for node, slot in graph.kept.items() if node in new}
 
     def _make_steps(self, is_gradient: bool, keeps_all: bool) -> None:
         graph, order = self.template, in_order(self.outputs)
-        plain = optimise.simplify([*self.outputs, *graph.slots])
+        plain = optimise.simplify([*self.outputs, *graph.slots, *graph.kept])
         slots = {plain[node]: slot for node, slot in graph.slots.items()}
         reason = "it is the gradient of a per-edge array" if is_gradient else "its values were read"
         wanted = {plain[node]: reason for node in self.outputs}
         if not is_gradient:  # What a reducer's gradient will ask for, such as a max's winners.
-            kept = [x for node in order if node.op is passing.reduced for x in node.args[3:]]
-            wanted |= {plain[node]: "" for node in kept}
+            states = [x for node in order if node.op is passing.reduced for x in node.args[3:]]
+            wanted |= {plain[node]: "" for node in states}
         self.stages["simplify"] = list(wanted)
-        steps = partition(wanted, slots, is_gradient)
+        kept = {plain[node]: slot for node, slot in graph.kept.items()}
+        steps = partition(wanted, slots, kept if is_gradient else (), is_gradient, keeps_all)
 
         first_free = graph.num_slots
         made = [x for step in steps for x in (*step.inputs, *step.outputs)]
@@ -84,8 +90,23 @@ class Plan:
         graph.slots |= {node: slots[plain[node]] for node in order if plain[node] in slots}
         self.results = [(i, graph.slots[x]) for i, x in enumerate(graph.nodes) if x in graph.slots]
         is_remembered = keeps_all and any(node.tracked for node in self.outputs)
-        kept_slots = set(slots.values()) if is_remembered else {slot for _, slot in self.results}
-        self.executable = Executable(steps, slots, first_free, kept_slots, is_gradient)
+        products = [x for step in steps for x in step.nodes if is_product(x) and x not in slots]
+        for node in products if is_remembered else ():
+            if node not in kept:
+                kept[node], graph.num_slots = graph.num_slots, graph.num_slots + 1
+        graph.kept |= {node: kept[plain[node]] for node in order if plain[node] in kept}
+        self.products = [(i, graph.kept[x]) for i, x in enumerate(graph.nodes) if x in graph.kept]
+        outliving = set(slots.values()) if is_remembered else {slot for _, slot in self.results}
+        memory = Memory(slots, kept, is_remembered, _in_walk_order(steps, wanted))
+        fresh = range(first_free, graph.num_slots)
+        self.executable = Executable(steps, memory, fresh, outliving, is_gradient)
+
+
+def _in_walk_order(steps: Sequence[Step], wanted: Collection[Node]) -> set[Node]:
+    """The per-edge arrays that only kernels read. They are written as the edges are walked."""
+    by_library = {x for step in steps if step.loop is None for x in step.inputs}
+    made = {x for step in steps for x in step.outputs if x.per_edge}
+    return made.difference(by_library, wanted)
 
 
 def _has_plain_edges(signature: Signature) -> bool:

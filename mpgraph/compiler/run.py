@@ -11,7 +11,8 @@ from mpgraph.autograd.grad import grad, history
 from mpgraph.autograd.node import INPUT, Node, in_order, uncomputed_operands
 from mpgraph.compiler import report
 from mpgraph.compiler.plan import Request, Sized, cached_plan, make_plan
-from mpgraph.compiler.stages.capture import Captured, Run, capture, capture_history
+from mpgraph.compiler.stages.capture import Captured, Run
+from mpgraph.compiler.walk import InWalkOrder
 from mpgraph.runtime import current_backend
 
 
@@ -24,17 +25,29 @@ def compute(nodes: Sequence[Node]) -> None:
         for node, value in zip(nodes, _on_numpy(nodes)):
             _settle(node, value)
         return
-    captured = capture(nodes)
+    captured = Captured(nodes)
     sized = _run(captured, Request(tuple([captured.positions[node] for node in nodes])))
     run = Run(sized.plan.template, sized.sizes, captured.inputs, captured.arrays)
     for position, slot in sized.plan.results:
         _settle(captured.items[position], captured.arrays[slot], run, position)
+    for position, slot in sized.plan.products:
+        captured.items[position].kept = captured.arrays[slot]
 
 
-def _settle(node: Node, value: np.ndarray, run: Run | None = None, position: int = 0) -> None:
+def array_of(node: Node) -> np.ndarray:
+    """The value of a node, with the rows of an edge value in the order of the user's edges."""
+    if node.value is None:
+        compute([node])
+    if type(node.value) is InWalkOrder:
+        node.value = node.value.in_given_order()
+    return node.value
+
+
+def _settle(node: Node, value: Any, run: Run | None = None, position: int = 0) -> None:
     if node.value is not None:
         return
-    value.setflags(write=False)
+    if type(value) is not InWalkOrder:
+        value.setflags(write=False)
     if node.tracked and node.run is None:
         node.position, node.run = position, run
     node.value = value
@@ -62,11 +75,14 @@ def gradients(
         compute(list(found.values()))
         return found
 
-    captured = capture_history([*outputs, *seeds], set(inputs))
+    captured = Captured([*outputs, *seeds], set(inputs))
     inputs = [x for x in inputs if x in captured.positions]
     inputs += [x for x in captured.inputs if x.tracked and is_wanted(x)]
-    ends = (tuple([captured.positions[x] for x in nodes]) for nodes in (outputs, seeds, inputs))
-    sized = _run(captured, Request(*ends, create_graph))  # type: ignore[call-arg, arg-type]
+    at = captured.positions.__getitem__
+    request = Request(
+        tuple(map(at, outputs)), tuple(map(at, seeds)), tuple(map(at, inputs)), create_graph
+    )
+    sized = _run(captured, request)
     if not create_graph:
         return {inputs[i]: captured.arrays[slot] for i, slot in sized.plan.results}
     # The plan has the values. The nodes say what they are in the user's own terms.
@@ -97,10 +113,11 @@ def _run(captured: Captured, request: Request) -> Sized:
 
 
 def _on_numpy(nodes: Sequence[Node]) -> list[Any]:
-    if report.active():
-        for node in in_order(nodes, uncomputed_operands):
-            if node.per_edge and node.value is None:
-                report.add_array(node.shape, "the backend is numpy")
+    for node in in_order(nodes, uncomputed_operands):
+        if node.per_edge and node.value is None:
+            report.add_array(node.shape, "the backend is numpy")
+        elif node.per_edge:
+            array_of(node)
     return evaluate(nodes)
 
 
@@ -112,4 +129,4 @@ def forget(outputs: Sequence[Node], since: int) -> None:
             if node.run is not None:
                 node.run.arrays = None
             if node not in kept:
-                node.value = None
+                node.value = node.kept = None

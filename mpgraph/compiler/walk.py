@@ -1,17 +1,19 @@
 """The order in which a kernel visits the edges: row by row, with very long rows cut into pieces."""
 
 import functools
+import weakref
 from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd.passing import Edges
-from mpgraph.runtime import chunk_count, empty
+from mpgraph.autograd.passing import Edges, gather
+from mpgraph.runtime import bulk, chunk_count, empty
 
 # A longer row is cut into pieces whose results are merged afterwards, in float64. That bounds the
 # rounding error of a sum and a kernel's scratch memory, and lets threads share a hub.
-LONGEST_ROW = 2048
+LONGEST_ROW = 4096
 PIECE = 512
+BLOCK = 96  # Edges. Enough to repay loading a matrix, and few enough to stay in the cache.
 CHUNK_WORK = 1 << 13  # Vector instructions, roughly: a few microseconds.
 
 
@@ -46,7 +48,11 @@ class Walk:
         optional = [indptr if ids is None else ids for ids in (others, edge_ids)]
         self.arrays = self.indptr, self.nodes, self.targets, *optional
         self.words = tuple(map(id, self.arrays))
-        self._chunks: dict[int, np.ndarray] = {}
+        self._chunks: dict[Any, np.ndarray] = {}
+
+    @functools.cached_property
+    def _places(self) -> "weakref.WeakKeyDictionary[Walk, np.ndarray]":
+        return weakref.WeakKeyDictionary()
 
     def _cut_long_rows(self) -> None:
         self.cut_nodes = (self.degree > LONGEST_ROW).nonzero()[0]
@@ -74,14 +80,62 @@ class Walk:
         self.cut_chunks = np.stack([pieces, pieces + 1], axis=1)  # A chunk for each piece.
         self.cut_lengths = self.indptr[pieces + 1] - self.indptr[pieces]
 
-    def chunks(self, work_per_edge: int) -> np.ndarray:
-        """The first and last piece of runs with about equally many edges, on any thread count."""
-        if work_per_edge not in self._chunks:
-            count = chunk_count(self.num_edges * work_per_edge // CHUNK_WORK)
-            edges = np.arange(count + 1) * self.num_edges // count
-            bounds = self.indptr.searchsorted(edges)
-            self._chunks[work_per_edge] = bounds.repeat(2)[1:-1].reshape(count, 2)
-        return self._chunks[work_per_edge]
+    @functools.cached_property
+    def blocks(self) -> np.ndarray:
+        """The bounds of runs of pieces with about BLOCK edges, which a product takes together."""
+        starts = self.indptr.searchsorted(np.arange(0, self.num_edges + BLOCK, BLOCK))
+        return np.unique(np.minimum(starts, len(self.indptr) - 1))
+
+    def chunks(self, work_per_edge: int, most: int, in_blocks: bool) -> np.ndarray:
+        """The first and last piece, or block, of runs with about equally many edges.
+
+        The number of threads plays no part in them.
+        """
+        key = work_per_edge, most, in_blocks
+        if key not in self._chunks:
+            count = min(most, chunk_count(self.num_edges * work_per_edge // CHUNK_WORK))
+            starts = self.indptr[self.blocks] if in_blocks else self.indptr
+            bounds = starts.searchsorted(np.arange(count + 1) * self.num_edges // count)
+            self._chunks[key] = bounds.repeat(2)[1:-1].reshape(count, 2)
+        return self._chunks[key]
+
+    def in_order(self, ids: np.ndarray) -> np.ndarray:
+        """An id for each edge, in the order of this walk."""
+        return np.asarray(ids if self.edge_ids is None else ids.take(self.edge_ids), np.int32, "C")
+
+    def places_in(self, other: "Walk") -> np.ndarray:
+        """Where another walk of the same edges meets each edge of this one."""
+        if other not in self._places:
+            self._places[other] = self.in_order(other.places())
+        return self._places[other]
+
+    def places(self) -> np.ndarray:
+        """Where this walk meets each of the user's edges."""
+        places = np.empty(self.num_edges, np.int32)
+        places[self.edge_ids] = np.arange(self.num_edges, dtype=np.int32)
+        return places
+
+
+class InWalkOrder:
+    """A per-edge array that a kernel wrote, and the next reads, without jumping about."""
+
+    __slots__ = ("__weakref__", "array", "walk")
+
+    def __init__(self, array: np.ndarray, walk: Walk) -> None:
+        self.array, self.walk = array, walk
+
+    def in_given_order(self) -> np.ndarray:
+        array = bulk.take_rows(self.array, self.walk.places())
+        array.setflags(write=False)
+        return array
+
+
+def ends_of(edges: Edges, end: str) -> np.ndarray:
+    """The node at one end of each edge."""
+    if ("ends", end) not in edges.derived:
+        nodes = np.arange(edges.num_nodes[end], dtype=np.int32)
+        edges.derived["ends", end] = gather(nodes, edges, end=end)
+    return edges.derived["ends", end]
 
 
 def walk_of(edges: Edges, end: str) -> Walk:
@@ -93,8 +147,6 @@ def walk_of(edges: Edges, end: str) -> Walk:
 
 
 @functools.lru_cache(maxsize=64)
-def walk_of_rows(count: int, width: int) -> Walk:
+def walk_of_rows(count: int, length: int) -> Walk:
     """The rows of a plain array, as edges without ends, so that the same kernels serve them."""
-    # A piece is swept once per tile of its width, so it should fit in the CPU's nearest cache.
-    length = max(8, 4096 // width)
     return Walk(np.minimum(np.arange(0, count + length, length), count), None, None, cut=False)

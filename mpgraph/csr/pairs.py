@@ -26,3 +26,18 @@ def edges_without_reverse(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
     lonely = np.empty(len(codes), bool)
     lonely[order] = copies_before >= reverses
     return np.flatnonzero(lonely & (src != dst))
+
+
+def reverse_ids(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
+    """For the k-th edge u->v, the id of the k-th edge v->u. A loop is its own reverse."""
+    forward, backward = pair_codes(src, dst), pair_codes(dst, src)
+    order, reversed_order = (np.argsort(codes, kind="stable") for codes in (forward, backward))
+    if not np.array_equal(forward[order], backward[reversed_order]):
+        e = edges_without_reverse(src, dst)[0]
+        raise ValueError(
+            f"Edge {e}, from {src[e]} to {dst[e]}, has no reverse of its own. "
+            "g.to_undirected() adds those that are missing."
+        )
+    ids = np.empty(len(src), np.int64)
+    ids[reversed_order] = order
+    return ids

@@ -1,5 +1,6 @@
 """Rows grouped by a segment id, seen as edges that have a destination but no source."""
 
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -70,3 +71,15 @@ class Segments:
     def csr(self, end: str = "dst") -> tuple[np.ndarray, None, np.ndarray | None]:
         """As a Topology's, but without edge ids if the rows were sorted already."""
         return self._csr
+
+
+_recent: deque[tuple[np.ndarray, int | None, Segments]] = deque(maxlen=2)
+
+
+def remembered_segments(ids: np.ndarray, num_segments: int | None) -> Segments:
+    """The Segments of `ids`, which nobody can write to. Training passes the same ids every step."""
+    for known, count, segments in list(_recent):
+        if count == num_segments and (known is ids or np.array_equal(known, ids)):
+            return segments
+    _recent.appendleft((ids, num_segments, segments := Segments(ids, num_segments)))
+    return segments

@@ -2,21 +2,22 @@
 
 import os
 from collections.abc import Iterator
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from mpgraph.autograd.random import generator
 from mpgraph.csr.ids import as_count
+from mpgraph.graph import dumps
 
 
 class GraphBase:
     """There is no tensor mode here: one graph serves NumPy arrays and Tensors alike."""
 
+    KIND: ClassVar[str]  # What a dump calls this class and its subclasses.
+
     def dump(self, path: str | os.PathLike) -> None:
         """Save to the folder `path`, all or nothing. Only an earlier dump is ever replaced."""
-        from mpgraph.graph import dumps
-
         dumps.dump(self, path)
 
     @classmethod
@@ -25,8 +26,6 @@ class GraphBase:
 
         The modes are those of `np.load` and apply to features; the structure is always read-only.
         """
-        from mpgraph.graph import dumps
-
         return dumps.load(cls, path, mmap_mode)
 
     def to_mmap(self, path: str | os.PathLike = "./tmp") -> Self:

@@ -20,6 +20,7 @@ class BiGraph(GraphCore):
     The arguments are those of `Graph`, with a count and a dict of features for each side.
     """
 
+    KIND = "BiGraph"
     SIDES: ClassVar[dict[str, str]] = {"src": "src_", "dst": "dst_"}
 
     def __init__(

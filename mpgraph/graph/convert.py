@@ -107,11 +107,25 @@ def _columns(rows: Sequence[Features], names: Names, kind: str, defaults: Featur
 
 
 def _column(values: list[Any]) -> np.ndarray:
-    """A numeric array if the values make one; else objects, so that 1 and "1" stay apart."""
+    """A numeric array if the values fit in one; else objects, so that 1 and "1" stay apart."""
     with suppress(ValueError):  # Raised for rows of different lengths.
         if (array := np.array(values)).dtype.kind in "biufc":
-            return array
+            if not _may_round_integers(array, values):
+                return array
+            exact = np.array(values, object)
+            if all(isinstance(value, Integral) and int(value) >= 0 for value in exact.flat):
+                return exact.astype(np.uint64)
     return np.fromiter(values, object, len(values))
+
+
+def _may_round_integers(array: np.ndarray, values: list[Any]) -> bool:
+    """NumPy makes floats of integers beside a float, and of int64 beside uint64."""
+    if array.dtype.kind not in "fc":
+        return False
+    large = np.abs(array) >= np.float64(2**53)  # Below this, float64 holds every integer.
+    return bool(large.any()) and any(
+        isinstance(value, Integral) for value in np.array(values, object)[large]
+    )
 
 
 def _add_labels(node_feat: Features, labels: list[Any]) -> None:

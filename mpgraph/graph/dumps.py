@@ -14,11 +14,8 @@ from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count, as_id_list, split_edges
 from mpgraph.csr.sort import is_sorted_form
 from mpgraph.csr.topology import OTHER_END
-from mpgraph.graph.core import GraphCore
 from mpgraph.graph.features import Features, check_rows, checked_features
 from mpgraph.graph.folder import LITTER, Reader, Writer
-from mpgraph.graph.graph import Graph
-from mpgraph.graph.hetergraph import HeterGraph
 
 CSR_FILES = {"indptr": np.int64, "sorted_v": np.int32, "sorted_eid": np.int32}
 # Each mapping holds a file open, and a graph with hundreds of edge types would run out of those.
@@ -47,22 +44,16 @@ def load(cls: Any, path: str | os.PathLike, mmap_mode: str | None) -> Any:
     before = root.stat()
     with _reading(f"Cannot load {path}"):
         source = Reader(root)
-        if source.kind != _kind(cls):
+        if source.kind != cls.KIND:
             raise ValueError(f"it holds a {source.kind}; use {source.kind}.load")
         source.check_complete()
-        if issubclass(cls, HeterGraph):
+        if cls.KIND == "HeterGraph":
             graph = _read_hetergraph(source, cls, mmap_mode)
         else:
             graph = _read_graph(source, "", cls, mmap_mode)
     if not os.path.samestat(before, atomic.current(target).stat()):
         raise OSError(f"{path} was replaced while it was being loaded; load it again.")
     return graph
-
-
-def _kind(cls: type) -> str:
-    if issubclass(cls, HeterGraph):
-        return "HeterGraph"
-    return "Graph" if issubclass(cls, Graph) else "BiGraph"
 
 
 @contextmanager
@@ -99,7 +90,7 @@ def _check_replaceable(target: Path) -> None:
 
 
 def _write_graph(out: Writer, graph: Any) -> None:
-    if isinstance(graph, HeterGraph):
+    if graph.KIND == "HeterGraph":
         out.array("num_nodes", np.int64(graph.num_nodes))
         if graph.node_types is not None:
             out.array("node_types", graph.node_types)
@@ -111,10 +102,10 @@ def _write_graph(out: Writer, graph: Any) -> None:
         for end, side in graph.SIDES.items():
             features, count = getattr(graph, f"{side}node_feat"), graph.topology.num_nodes[end]
             _write_features(out, f"{side}node_feat/", features, count)
-    out.mark(_kind(type(graph)))
+    out.mark(graph.KIND)
 
 
-def _write_edges(out: Writer, at: str, graph: GraphCore) -> None:
+def _write_edges(out: Writer, at: str, graph: Any) -> None:
     topology = graph.topology
     # Column by column, so that the sources and the destinations can be mapped as they lie.
     out.array(at + "edges", np.stack(list(topology.ids.values())).T)
@@ -138,9 +129,12 @@ def _write_features(out: Writer, folder: str, features: Features, count: int) ->
         out.array(out.name(folder, key), value)
 
 
-def _read_hetergraph(source: Reader, cls: type[HeterGraph], mmap_mode: Any) -> HeterGraph:
+def _read_hetergraph(source: Reader, cls: Any, mmap_mode: Any) -> Any:
     folders = source.names("")
-    graphs = {key: _read_graph(source, at + "/", Graph, mmap_mode) for key, at in folders.items()}
+    graphs = {
+        key: _read_graph(source, at + "/", cls.OF_ONE_TYPE, mmap_mode)
+        for key, at in folders.items()
+    }
     # PGL repeats what concerns the nodes in the folder of each edge type.
     at = next(iter(folders.values()), "") + "/" if source.is_pgl else ""
     count = as_count(source.array(at + "num_nodes"), "num_nodes")

@@ -7,7 +7,7 @@ import numpy as np
 
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count, count_ids, split_edges
-from mpgraph.csr.pairs import edges_without_reverse
+from mpgraph.csr.pairs import edges_without_reverse, reverse_ids
 from mpgraph.graph import convert
 from mpgraph.graph.base import node_batches
 from mpgraph.graph.core import GraphCore
@@ -32,6 +32,7 @@ class Graph(GraphCore):
         edge_feat: Likewise, with a row per edge.
     """
 
+    KIND = "Graph"
     SIDES: ClassVar[dict[str, str]] = {"dst": ""}
 
     def __init__(
@@ -102,6 +103,13 @@ class Graph(GraphCore):
         rows = np.concatenate([np.arange(self.num_edges), lonely])
         edge_feat = take_features(self.edge_feat, self.num_edges, rows, "edge_feat")
         return self._with_more_edges(dst[lonely], src[lonely], edge_feat)
+
+    def reverse_edge_ids(self) -> np.ndarray:
+        """For each edge u->v, the id of an edge v->u. Raises if an edge has none of its own.
+
+        For an edge value `m`, `m[g.reverse_edge_ids()]` is what travels the other way.
+        """
+        return self.topology.remember("reverse", lambda: reverse_ids(*self.topology.ids.values()))
 
     def _with_edges(self, src: np.ndarray, dst: np.ndarray, edge_feat: Features) -> Self:
         """The same nodes, node features and batch, with other edges that are already checked."""

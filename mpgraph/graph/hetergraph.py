@@ -25,6 +25,9 @@ class HeterGraph(GraphBase):
         edge_feat: A dict of features for each edge type that has any.
     """
 
+    KIND = "HeterGraph"
+    OF_ONE_TYPE = Graph
+
     def __init__(
         self,
         edges: Mapping[Any, Any],

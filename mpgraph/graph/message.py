@@ -67,7 +67,9 @@ class Receiver:
         nodes = walk_of(self._topology, self._end).receivers
         if everyone.shape[0] == len(nodes):
             return holder(everyone)
-        rows = ops.lookup(everyone, leaf(nodes), shape=(len(nodes), *everyone.shape[1:]))
+        rows = ops.lookup(
+            everyone, leaf(nodes.astype(np.int32)), shape=(len(nodes), *everyone.shape[1:])
+        )
         self._expanded[rows] = everyone
         return holder(rows)
 
@@ -94,7 +96,7 @@ class Receiver:
         return holder(with_fill(node, Inbox.of(self._topology, self._end), fill))
 
     def reduce(self, msg: Any, pool_type: str | Reducer = "sum") -> Tensor:
-        """The "sum", "mean", "max", "min" or "prod" over each node's edges, or a Reducer's."""
+        """Combine each node's edges by a Reducer, or by a reducer's name as in `recv`."""
         return self._receiving_rows(reduced(self._edges(msg), self._end, pool_type))
 
     def reduce_sum(self, msg: Any) -> Tensor:

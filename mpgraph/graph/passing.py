@@ -150,7 +150,7 @@ class MessagePassing:
     def send_recv(
         self, feature: Any, reduce_func: str | Reducer = "sum", out_size: int | None = None
     ) -> Tensor:
-        """`out[v]` is the "sum", "mean", "max" or "min" of `feature[u]` over the edges u->v.
+        """`out[v]` is `feature[u]` over the edges u->v, combined by a reducer as in `recv`.
 
         `out_size` is the number of rows to return, if not the number of nodes.
         """

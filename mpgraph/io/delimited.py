@@ -32,6 +32,8 @@ class Cut(NamedTuple):
 
 def read_delimited(path: Path, text: bytes, lone_column: str | None) -> Table:
     """Every row of the table in `text`, its header among them."""
+    if not text.isascii():  # Files that were joined keep their byte-order marks.
+        text = text.replace("\n\ufeff".encode(), b"\n")
     lines = (line for line in io.BytesIO(text) if line.strip(b" \t,;|\n"))
     # A line with a lone quote may be the end of a cell, whatever it starts with.
     lines = (line for line in lines if not COMMENT.match(line) or line.count(b'"') % 2)
@@ -152,7 +154,8 @@ def read_rows(path: Path, text: bytes, separator: str, width: int) -> Table:
             )
     above = islice(io.BytesIO(text), table.lines[0] - 1)
     comments = [line.decode().lstrip("#% ").rstrip().split(separator) for line in above]
-    return replace(table, comments=[list(map(str.strip, c)) for c in comments if len(c) == width])
+    comments = [list(map(str.strip, cells)) for cells in comments if len(cells) == width]
+    return replace(table, comments=comments, separator=separator)
 
 
 def first_lines(path: Path, text: bytes, separator: str, first: int) -> np.ndarray:

@@ -12,13 +12,14 @@ from mpgraph.io.values import holds_numbers
 
 END_WORDS = (
     "source/target source/destination source/dest src/dst src/dest src/tgt from/to start/end "
-    "head/tail citing/cited sender/receiver sender/recipient"
+    "origin/destination head/tail citing/cited sender/receiver sender/recipient caller/callee"
 )
 USUAL_ENDS = [
     [word + suffix for word in pair.split("/")]
     for suffix in ("", "id", "node", "nodeid")
     for pair in END_WORDS.split()
 ]
+WORD = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])"  # In snake_case, camelCase or capitals.
 ROW_NUMBERS = {"", "id", "edge", "edgeid", "index", "idx", "row", "no", "nr", "unnamed:0"}
 NO_WEIGHT = r"time|date|year|stamp|type|label|^ts?$|id$"
 NAME_THEM = "Head the ends 'source' and 'target', or pass their names to --source and --target."
@@ -64,7 +65,7 @@ def is_header(table: Table, nodes: Sequence[str]) -> bool | None:
     """Whether the first row names the columns, or None if that is in doubt."""
     first, *rest = rows = table.head()
     ends = first[:2]
-    if rest and may_be_column_numbers(rows):
+    if rest and may_be_column_numbers(table):
         return None
     if not rest or any(cell in nodes for cell in ends):
         return False
@@ -73,9 +74,14 @@ def is_header(table: Table, nodes: Sequence[str]) -> bool | None:
     if any(map(is_number, first)):
         is_numbered = all(cell.isdecimal() for row in rest for cell in row[:2])
         return None if is_numbered and any(heads_numbers(rows)[:2]) else False
-    if any(pc.any(pc.is_in(cells[1:], pa.array(ends))).as_py() for cells in table.columns[:2]):
+    # Files that were joined repeat their header, so a copy of the row shows nothing.
+    is_copy = pc.and_(*(pc.equal(cells, end) for cells, end in zip(table.columns, ends)))
+    others = table.without(is_copy.to_numpy())
+    rest = others.head()
+    is_met_again = (pc.any(pc.is_in(cells, pa.array(ends))).as_py() for cells in others.columns[:2])
+    if not rest or any(is_met_again):
         return False
-    if any(heads_numbers(rows)):
+    if any(heads_numbers([first, *rest])):
         return True
     if any(resembles(cell, rest) for cell in ends):
         return False
@@ -104,4 +110,12 @@ def first_ends(table: Table, weight: int | None) -> list[int]:
         raise ValueError(f"{table.path} has weights, but not two ends beside them. {NAME_THEM}")
     if doubt := doubt_about(table, ends, free):
         raise ValueError(f"{table.path}: {doubt} {NAME_THEM}")
-    return ends
+    headers = [table.names] if table.has_header else table.comments
+    return ends[::-1] if any(is_reversed(*(row[i] for i in ends)) for row in headers) else ends
+
+
+def is_reversed(first: str, second: str) -> bool:
+    """Whether the names' words put the target first, as in to_user,from_user."""
+    sources, targets = map(set, zip(*(pair.split("/") for pair in END_WORDS.split())))
+    one, two = ({word.lower() for word in re.findall(WORD, name)} for name in (first, second))
+    return bool(one & targets and two & sources) and not (one & sources and two & targets)

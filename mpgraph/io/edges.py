@@ -20,6 +20,7 @@ from mpgraph.io.edge_columns import (
     with_other_header,
 )
 from mpgraph.io.formats import read_table
+from mpgraph.io.lookalikes import lists_neighbours
 from mpgraph.io.table import Table, listing
 from mpgraph.io.values import composed, factorize_ids, read_numbers
 
@@ -193,6 +194,12 @@ def read_edge_list(
     ends = ends or first_ends(table, weight_column)
     if ends[0] == ends[1]:
         raise ValueError(f"The source and the target are the same column, {source!r}.")
+    if not source and lists_neighbours(table, *ends):
+        raise ValueError(
+            f"{table.path} may be an adjacency list: {table.names[ends[1]]!r} holds lists of ids. "
+            "Write a row for each edge. If each cell is one id, name the ends with --source and "
+            "--target."
+        )
     if weight is False or weight_column in ends:
         weight_column = None
     for column, cells in enumerate(table.columns):

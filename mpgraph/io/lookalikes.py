@@ -8,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpgraph.io.table import Rows, Table, is_number, listing, shape
+from mpgraph.io.table import Table, is_number, listing, shape
 
 COMPARED_ROWS, COMPARED_COLUMNS = 1_000_000, 8
 ZERO = r"0[0.e+]*"
 YES_OR_NO = r"(?i)|[01]([.,]0+(e\+00)?)?|true|false|x"
+IN_BRACKETS = r"(?s)[\[{].*[\]}]|set\(\)|"
+THOUSANDS = r"\d{1,2}([, ]\d{3})+"
 # An id with a separator in it, as in "1 2", "1:" and "(1, 2)", or an arrow.
 NO_ID = r"[\d.]+[\s,|][\s\d.,|]*|.*[,;:]|\(.*,.*\)|<\w+|[-=<>]{2,}"
 
@@ -37,14 +39,21 @@ def is_array(table: Table) -> bool:
     return is_binary or 2 * zeros > len(rows) or (holds_numbers and height <= width + 1)
 
 
-def may_be_column_numbers(rows: Rows) -> bool:
-    """pandas heads unnamed columns 0,1. But lists that are in order often begin with that edge."""
+def may_be_column_numbers(table: Table) -> bool:
+    """pandas heads unnamed columns 0,1. But many lists begin with that edge."""
+    rows = table.head()
     names = list(rows[0][1:] if rows[0][0] == "" else rows[0])
     if len(names) < 2 or names != [str(number) for number in range(len(names))]:
         return False
     if len(rows[0]) > 2 or rows[0] in rows[1:] or not all(c.isdecimal() for r in rows for c in r):
         return True
+    if table.separator == "," and table.lines[0] == 1:  # Just as pandas writes it.
+        # In a ring or a two-way list, each node is a source as often as a target.
+        sources, targets = (column.sort() for column in table.columns)
+        return not sources.equals(targets)
     ids = np.array(rows, float)
+    if not ids[1].any():  # In a list that is in order, 0,0 would come first.
+        return True
     is_sorted = ids[1, 0] <= 2 and (np.diff(ids[:, 0]) >= 0).all()
     is_numbered_as_met = np.diff(np.maximum.accumulate(ids.ravel())).max() <= 1
     return not (is_sorted or is_numbered_as_met)
@@ -56,15 +65,21 @@ def doubt_about(table: Table, ends: Sequence[int], free: Sequence[int]) -> str |
     odd = [top[end] for end in ends if re.fullmatch(NO_ID, top[end])]
     if len(odd) == 1 and not table.has_header:
         return f"{odd[0][:40]!r} is no single id. Use one separator, and nothing else, between ids."
-    if len(table) > 4 and not table.has_header and top[1] == str(len(table) - 1):
+    if not table.has_header and top[1] == str(len(table) - 1):
         ids = [float(cell) for row in table.head()[1:] for cell in row[:2] if is_number(cell)]
-        if ids and top[0].isdecimal() and 0 <= int(top[0]) - max(ids) <= 1 + len(table) // 100:
-            return "its first row may count the nodes and edges."
+        if ids and top[0].isdecimal() and int(top[0]) >= max(ids):
+            return "its first row may count the nodes and edges. If so, remove it."
     columns = sorted({*ends, *(i for i in free[:COMPARED_COLUMNS] if table.keys[i])})
     if len(columns) == 2:
         return None
     values = {i: pc.unique(table.columns[i][:COMPARED_ROWS]) for i in columns}
     later = [i for i in columns if i > ends[1]]
+    if later and may_be_triples(table, {i: values[i] for i in (*ends, later[0])}):
+        first, relation, last = (repr(table.names[i]) for i in (*ends, later[0]))
+        return (
+            "its rows may be head, relation, tail: "
+            f"the edges' ends could be {first}, {relation} or {first}, {last}."
+        )
     if later and may_be_row_numbers(table, {i: values[i] for i in (*ends, later[0])}):
         return f"{table.names[ends[0]]!r} may hold row numbers."
 
@@ -77,6 +92,34 @@ def doubt_about(table: Table, ends: Sequence[int], free: Sequence[int]) -> str |
         return None
     first, likelier = (listing(table.names[i] for i in pair) for pair in (ends, best))
     return f"the edges' ends could be {first} or {likelier}."
+
+
+def may_be_triples(table: Table, values: dict[int, pa.Array]) -> bool:
+    """Whether the second of three columns, given with their distinct values, names relations."""
+    if table.has_header:
+        return table.keys[list(values)[1]] in ("relation", "rel", "predicate")
+    heads, relations, tails = values.values()
+    has_words = [pc.any(pc.match_substring_regex(v[:100], r"\pL")).as_py() for v in values.values()]
+    if not has_words[1] or has_words[0] != has_words[2] or len(relations) >= 2 * len(tails):
+        return False
+    return overlap(heads, relations) + overlap(relations, tails) < 0.01
+
+
+def lists_neighbours(table: Table, source: int, target: int) -> bool:
+    """Whether the targets are lists of ids, in brackets or joined by a mark that sources lack."""
+    sources, targets = ([row[i] for row in table.head()] for i in (source, target))
+    if any(targets) and all(re.fullmatch(IN_BRACKETS, cell) for cell in targets):
+        return not any(re.fullmatch(IN_BRACKETS, cell) for cell in sources)
+    for mark in set(",;| ") - set("".join(sources)):
+        joined = [cell for cell in targets if mark in cell and not re.fullmatch(THOUSANDS, cell)]
+        lists = [{part.strip("()'\" ") for part in cell.split(mark)} - {""} for cell in joined]
+        if not any(len(parts) > 1 for parts in lists):
+            continue
+        known = set(pc.unique(table.columns[source][:COMPARED_ROWS]).to_pylist())
+        are_ids = [all(part.isdecimal() or part in known for part in parts) for parts in lists]
+        if 2 * sum(are_ids) >= len(lists):
+            return True
+    return False
 
 
 def may_be_row_numbers(table: Table, values: dict[int, pa.Array]) -> bool:

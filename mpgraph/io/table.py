@@ -28,6 +28,7 @@ class Table:
     has_header: bool = False
     unit: str = "line"
     comments: Rows = ()  # Those above the rows that have a cell for each column.
+    separator: str = ""
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -15,7 +15,7 @@ from mpgraph.nn.conv import (
     PinSageConv,
     RGCNConv,
 )
-from mpgraph.nn.dense import Dropout, Embedding, LayerNorm, Linear
+from mpgraph.nn.dense import Dropout, Embedding, LayerNorm, Linear, TypedLinear
 from mpgraph.nn.module import Module, ModuleList, Parameter, Sequential
 from mpgraph.nn.multihop import APPNP, GCNII, GPRConv, SGCConv, SSGCConv
 from mpgraph.nn.pool import GlobalAttention, GraphNorm, GraphPool, SAGPool, Set2Set
@@ -50,5 +50,6 @@ __all__ = [
     "Sequential",
     "Set2Set",
     "TransformerConv",
+    "TypedLinear",
     "functional",
 ]

@@ -94,5 +94,30 @@ class Embedding(Module):
         self.weight = Parameter(generator().standard_normal((num_embeddings, embedding_dim)))
 
     def forward(self, ids: Any) -> Tensor:
-        checked = as_ids(ids, len(self.weight), "An Embedding's input")
-        return self.weight[ids.astype(int) if isinstance(ids, EdgeValue) else checked]
+        return _looked_up(self.weight, ids, "An Embedding's input")
+
+
+class TypedLinear(Module):
+    """x[i] @ weight[kind[i]]: a matrix for each type, with `weight` of shape [types, in, out]."""
+
+    def __init__(self, inputs: int, outputs: int, num_types: int) -> None:
+        self.weight = glorot(num_types, inputs, outputs)
+
+    def forward(self, x: Any, kind: Any) -> Tensor:
+        """x: (rows, inputs), kind: (rows,) or (rows, 1). To (rows, outputs)."""
+        x, matrices = as_tensor(x), _looked_up(self.weight, kind, "A TypedLinear's kind")
+        if x.ndim != 2 or matrices.size != len(x) * self.weight.size // len(self.weight):
+            raise ValueError(
+                f"x has shape {x.shape} and kind {np.shape(kind)}, but x needs two axes and kind "
+                "one number for each of its rows."
+            )
+        product = x.unsqueeze(1) @ matrices.reshape(len(x), *self.weight.shape[1:])
+        return product.squeeze(1)
+
+
+def _looked_up(table: Tensor, ids: Any, name: str) -> Tensor:
+    """`table[ids]`, where a negative id is a mistake, and does not count from the end."""
+    checked = as_ids(ids, len(table), name)
+    if isinstance(ids, EdgeValue):
+        return table[ids.astype(int)]
+    return table[checked]

@@ -67,7 +67,7 @@ def edge_softmax(graph: Graph, logits: Any, norm_by: str = "dst") -> Tensor:
 
 
 def graph_pool(graph: Graph, feature: Any, pool_type: str) -> Tensor:
-    """One row for each graph of a batch: the "sum", "mean", "max" or "min" of its nodes' rows."""
+    """One row for each graph of a batch: its nodes' rows, reduced by a name as in `recv`."""
     return membership(graph).send_recv(feature, pool_type.lower())
 
 

@@ -20,7 +20,7 @@ from mpgraph.tensor.functions import concat, sigmoid, tanh
 
 
 class GraphPool(Module):
-    """The "sum", "mean", "max" or "min" of each graph's rows."""
+    """Each graph's rows, reduced by "sum" or another of the names that `recv` takes."""
 
     def __init__(self, pool_type: str | None = None) -> None:
         self.pool_type = pool_type

@@ -6,11 +6,12 @@ They reach its private names through `numba_internals`.
 """
 
 from mpgraph.runtime import bulk, cache
+from mpgraph.runtime.blas import matmul
 from mpgraph.runtime.buffers import empty, release_buffers
 from mpgraph.runtime.kernels import kernel
-from mpgraph.runtime.machine import MachineCode, compile_source, native_lanes
-from mpgraph.runtime.products import matmul
+from mpgraph.runtime.machine import MachineCode, compile_source
 from mpgraph.runtime.settings import backend, current_backend, is_small
+from mpgraph.runtime.target import native_lanes
 from mpgraph.runtime.threads import chunk_count, get_num_threads, run, set_num_threads
 
 __all__ = [

@@ -79,7 +79,7 @@ _one_blas_thread = OneBlasThread()
 after_fork(_one_blas_thread.forget_callers)
 
 
-def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`a @ b`, with the same bits for any number of threads."""
     if max(a.size, b.size) * max(a.shape[-2:] + b.shape[-2:], default=0) < NEVER_THREADED:
         return np.matmul(a, b)

@@ -15,7 +15,7 @@ import numpy as np
 from numba import types
 from numba.extending import lower_builtin, models, register_model
 
-from mpgraph.runtime import entry, machine
+from mpgraph.runtime import entry, target
 from mpgraph.runtime.numba_internals import Lowered, compiled_helper, compiler_lock, own_settings
 from mpgraph.runtime.vector_ir import element_address
 
@@ -52,12 +52,12 @@ def _with_compiled_helpers(function: Any) -> Callable:
     for name in function.__code__.co_names:
         helper = scope.get(name)
         if inspect.isfunction(helper) and helper.__globals__ is function.__globals__:
-            scope[name] = compiled_helper(_with_compiled_helpers(helper), machine.checks_bounds())
+            scope[name] = compiled_helper(_with_compiled_helpers(helper), target.checks_bounds())
     return type(function)(function.__code__, scope, None, function.__defaults__)
 
 
 def _numba_type(kind: str) -> Any:
-    scalars = {machine.INT: types.int64, machine.FLOAT: types.float64}
+    scalars = {target.INT: types.int64, target.FLOAT: types.float64}
     return scalars[kind] if kind in scalars else Flat(numba.from_dtype(np.dtype(kind)))
 
 
@@ -66,15 +66,13 @@ def _numba_type(kind: str) -> Any:
 def compile_to_object(function: Callable, kinds: Sequence[str]) -> bytes:
     counters = (types.int64,) * (function.__code__.co_argcount - len(kinds))  # chunk, worker
     arguments = tuple(map(_numba_type, kinds))
-    kernel = Lowered(
-        _with_compiled_helpers(function), counters + arguments, machine.checks_bounds()
-    )
+    kernel = Lowered(_with_compiled_helpers(function), counters + arguments, target.checks_bounds())
     module = kernel.linked_with(entry.body(kernel, len(counters), arguments))
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and not symbol.name.startswith((entry.BODY, "llvm.")):
             symbol.linkage = "internal"
-    cpu = machine.target_machine()
-    _optimise(module, cpu, is_generated=function.__module__ == machine.__name__)
+    cpu = target.target_machine()
+    _optimise(module, cpu, is_generated=function.__module__ == target.GENERATED)
     # A later process loads this without Numba, so it cannot call into Numba's runtime.
     needed = [f.name for f in module.functions if f.is_declaration]
     assert not [n for n in needed if n.startswith(("numba", "_ZN", "NRT_", "Py"))], needed
@@ -84,7 +82,7 @@ def compile_to_object(function: Callable, kinds: Sequence[str]) -> bytes:
 
 def _optimise(module: Any, cpu: Any, is_generated: bool) -> None:
     # Level 3 copies a loop for each test that it can move out: minutes of work with bounds checks.
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2 if machine.checks_bounds() else 3)
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2 if target.checks_bounds() else 3)
     # Generated kernels bring their own vectors; unrolling them would only slow the compile.
     tuning.loop_vectorization = tuning.loop_unrolling = not is_generated
     passes = llvm.create_pass_builder(cpu, tuning)

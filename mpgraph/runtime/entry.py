@@ -13,8 +13,8 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import types
 
-from mpgraph.runtime.machine import ENTRY, LINKED, READ_ONLY
 from mpgraph.runtime.numba_internals import Lowered, cgutils, flat_array
+from mpgraph.runtime.target import ENTRY, LINKED, READ_ONLY
 from mpgraph.runtime.vector_ir import I32, I64
 
 BODY = "kernel_body"

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.runtime.machine import FLOAT, INT, MachineCode
+from mpgraph.runtime.machine import MachineCode
+from mpgraph.runtime.target import FLOAT, INT
 from mpgraph.runtime.threads import get_num_threads, run
 
 _FLOATS = float | np.floating

@@ -12,8 +12,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model
 
-from mpgraph.runtime.machine import native_lanes
 from mpgraph.runtime.numba_internals import AbstractTemplate, cgutils, infer_global
+from mpgraph.runtime.target import native_lanes
 from mpgraph.runtime.vector_ir import I32, element_address, shuffle
 
 # What generated source may name.

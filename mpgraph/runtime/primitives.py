@@ -14,8 +14,8 @@ from numba import types
 from mpgraph.runtime import vector_math
 from mpgraph.runtime.hashing import random_bits
 from mpgraph.runtime.lanes import NAMESPACE, Call, Lanes, primitive
-from mpgraph.runtime.machine import native_lanes
 from mpgraph.runtime.numba_internals import cgutils
+from mpgraph.runtime.target import native_lanes
 from mpgraph.runtime.vector_ir import I1, I32, I64, Register, call, shuffle, type_suffix
 
 __all__ = ["NAMESPACE"]
@@ -290,6 +290,12 @@ for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     _define_lanewise(getattr(operator, _name), getattr(operator, _name), test=True)
 for _name in ("exp", "expm1", "log", "log1p", "power", "tanh", "sin", "cos", "normal_cdf"):
     _define_lanewise(_name, vector_math.as_subroutine(getattr(vector_math, _name)))
+for _name in ("sigmoid", "exp_up_to_zero", "log1p_up_to_one", "arctan2", "arccos"):
+    _define_lanewise(_name, vector_math.as_subroutine(getattr(vector_math, _name)))
+for _name in ("sign", "floor_divide", "remainder"):  # A subroutine would take integers as signed.
+    _define_lanewise(_name, getattr(vector_math, _name))
+for _name in ("floor", "ceil", "rint"):
+    _define_lanewise(_name, operator.methodcaller("intrinsic", _name))
 _define_lanewise(operator.add, Register.plus)
 _define_lanewise(operator.sub, Register.minus)
 _define_lanewise(operator.iadd, operator.add)  # `total += a * b` is a fused multiply-add.

@@ -28,7 +28,8 @@ from mpgraph.runtime.board import (
     WORK_LOCK,
 )
 from mpgraph.runtime.guards import after_fork, interrupts_deferred, undisturbed
-from mpgraph.runtime.machine import INT, READ_ONLY, MachineCode
+from mpgraph.runtime.machine import MachineCode
+from mpgraph.runtime.target import INT, READ_ONLY
 
 T = TypeVar("T")
 

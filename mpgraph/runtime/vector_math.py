@@ -54,11 +54,14 @@ def _format(x: Register) -> tuple[Any, int, int]:
     return info, info.nmant, info.maxexp - 1
 
 
-def _split_exp(x: Register) -> tuple[Register, Register]:
-    """`(n, p)` with exp(x) = 2^n (1 + p). `n` is shifted to where a float has its exponent."""
+def _reduce_exp(x: Register, bias: int) -> tuple[Register, Register, list[float]]:
+    """`(n, r, rest)` with exp(x) = 2^n (1 + r + r^2 rest(r)).
+
+    `bias` is added to `n`, which is then shifted to where a float has its exponent.
+    """
     _, fraction_bits, _ = _format(x)
     # Adding this rounds to a whole number, and leaves that in the low bits.
-    rounder = 1.5 * 2.0**fraction_bits
+    rounder = 1.5 * 2.0**fraction_bits + bias
     shifted = x * (1 / math.log(2)) + rounder
     n = shifted - rounder
     r = n * -_LN2_LOW[x.bits] + (n * -_LN2_HIGH[x.bits] + x)
@@ -66,8 +69,30 @@ def _split_exp(x: Register) -> tuple[Register, Register]:
         rest = _fit(lambda t: sum(t**k / math.factorial(k + 2) for k in range(12)), 4, -0.35, 0.35)
     else:
         rest = [1 / math.factorial(k + 2) for k in range(12)]
-    bits = shifted.convert("bitcast", ir.IntType(x.bits)) << fraction_bits
-    return bits, _polynomial(r, rest) * (r * r) + r
+    return shifted.convert("bitcast", ir.IntType(x.bits)) << fraction_bits, r, rest
+
+
+def _split_exp(x: Register) -> tuple[Register, Register]:
+    """`(n, p)` with exp(x) = 2^n (1 + p)."""
+    n, r, rest = _reduce_exp(x, 0)
+    return n, _polynomial(r, rest) * (r * r) + r
+
+
+def _clamped_exp(x: Register, high: bool) -> Register:
+    """A quicker `exp` that is 0 or infinite a little early: 2^n itself leaves the range there."""
+    bias = _format(x)[2]
+    lowest, highest = -bias * math.log(2), (bias + 1) * math.log(2)
+    x = _clamp(x, lowest, highest) if high else (x < lowest).select(lowest, x)
+    n, r, rest = _reduce_exp(x, bias)
+    return _polynomial(r, [1, 1, *rest]) * n.convert("bitcast", x.type.element)
+
+
+def exp_up_to_zero(x: Register) -> Register:
+    return _clamped_exp(x, high=False)
+
+
+def sigmoid(x: Register) -> Register:
+    return 1 / (_clamped_exp(-x, high=True) + 1)
 
 
 def _times_power_of_two(x: Register, n: Register) -> Register:
@@ -137,6 +162,14 @@ def log1p(x: Register) -> Register:
     return _unless_tiny(x, log(rounded) + (lost == lost).select(lost, 0))
 
 
+def log1p_up_to_one(x: Register) -> Register:
+    """`log1p` for x from 0 to 1, as softplus needs it. A quarter of the cost, in float32."""
+    if x.bits > 32:
+        return log1p(x)
+    rest = _fit(lambda t: (math.log1p(t) - t) / t**2, 8, 0, 1)
+    return (_polynomial(x, rest) * x + 1) * x
+
+
 def power(x: Register, y: Register) -> Register:
     """exp(y log |x|). That multiplies the logarithm's error by y, so float32 works in float64."""
     if x.bits == 64:
@@ -197,6 +230,82 @@ def sin(x: Register) -> Register:
 
 def cos(x: Register) -> Register:
     return _sine(x, "cos", 0.5)
+
+
+def _has_sign_bit(x: Register) -> Register:
+    return x.like(1).intrinsic("copysign", x) < 0
+
+
+def arctan2(y: Register, x: Register) -> Register:
+    """The angle is mirrored into [0, pi/4], and turned back by pi/4 if it is above pi/8."""
+    steep = abs(y) > abs(x)
+    low, high = steep.select(abs(x), abs(y)), steep.select(abs(y), abs(x))
+    t = (high == 0).select(low, (low == high).select(1, low / high))  # For 0 / 0 and inf / inf.
+    turned = t > math.tan(math.pi / 8)
+    t = turned.select((t - 1) / (t + 1), t)
+    series = [(-1) ** k / (2 * k + 1) for k in range(9 if x.bits == 32 else 20)]
+    angle = t * _polynomial(t * t, series)
+    angle = turned.select(angle + math.pi / 4, angle)
+    angle = steep.select(math.pi / 2 - angle, angle)
+    angle = _has_sign_bit(x).select(math.pi - angle, angle)
+    return angle.intrinsic("copysign", y)
+
+
+def arccos(x: Register) -> Register:
+    return arctan2(((1 - x) * (1 + x)).intrinsic("sqrt"), x)
+
+
+def sign(x: Register) -> Register:
+    return (x > 0).select(1, (x < 0).select(-1, (x == 0).select(0, x)))
+
+
+def _fmod(a: Register, b: Register) -> Register:
+    """|a| modulo |b| with the sign of `a`, exactly. Only extreme operands need the C library."""
+    builder, size, step = a.builder, abs(a), abs(b)
+    times = (size / step).intrinsic("floor")  # Rounding can make it 1 too large.
+    rest = (-times).intrinsic("fma", step, size)
+    rest = (rest < 0).select(rest.plus(step), rest).intrinsic("copysign", a)
+    extreme = (times >= 2.0 ** _format(a)[1]) | (step == math.inf)
+    with builder.if_then(extreme.any(), likely=False):
+        builder.ret(builder.frem(a.value, b.value))
+    return rest
+
+
+def _rounds_up(rest: Register, b: Register) -> Register:
+    """Whether a division towards zero that left `rest` gave more than the floor."""
+    return (rest != 0) & ((rest < 0) ^ (b < 0))
+
+
+def _divide_integers(a: Register, b: Register) -> tuple[Register, Register]:
+    """NumPy's divmod. The CPU would trap on a divisor of 0, and on the least integer over -1."""
+    builder = a.builder
+    negates = (b < 0) & (b == -1)
+    safe = ((b == 0) | negates).select(1, b)
+    times = a.wrap((builder.sdiv if a.signed else builder.udiv)(a.value, safe.value))
+    rest = a - times * safe
+    times = (b == 0).select(0, negates.select(-a, times))
+    up = _rounds_up(rest, b)
+    return up.select(times - 1, times), up.select(rest + b, rest)
+
+
+def remainder(a: Register, b: Register) -> Register:
+    """It has the sign of `b`."""
+    if not a.is_float:
+        return _divide_integers(a, b)[1]
+    rest = as_subroutine(_fmod)(a, b)
+    return _rounds_up(rest, b).select(rest.plus(b), rest).intrinsic("copysign", b)
+
+
+def floor_divide(a: Register, b: Register) -> Register:
+    """It agrees with `remainder`: 1 // 0.1 is 9, although 1 / 0.1 rounds to 10."""
+    if not a.is_float:
+        return _divide_integers(a, b)[0]
+    rest = as_subroutine(_fmod)(a, b)
+    times = a.minus(rest) / b
+    times = _rounds_up(rest, b).select(times - 1, times)
+    whole = times.intrinsic("floor")
+    whole = (times - whole > 0.5).select(whole + 1, whole)
+    return (b == 0).select(a / b, whole.intrinsic("copysign", a / b))
 
 
 def as_subroutine(function: Callable[..., Register]) -> Callable[..., Register]:

@@ -11,7 +11,7 @@ from mpgraph.autograd import ops
 from mpgraph.autograd.node import Node, broadcast_shapes, build, leaf, promoted
 from mpgraph.autograd.ops import Kind, Op
 from mpgraph.autograd.passing import Edges, Inbox, as_edges, as_rows
-from mpgraph.autograd.spelling import ArrayLike, as_key
+from mpgraph.autograd.spelling import ArrayLike, as_key, stack
 from mpgraph.compiler import report
 from mpgraph.compiler.run import compute
 from mpgraph.tensor.tensor import Tensor, as_operands, holder, result, scalar
@@ -62,14 +62,16 @@ class EdgeValue(Tensor):
 
     def looked_up(self, table: Node, ids: np.ndarray) -> "EdgeValue":
         """`table[self]`. `ids` are this value's numbers, and have been checked."""
-        flat = leaf(ids.reshape(-1))
-        flat.per_edge = ids.size == len(self)
-        rows = ops.lookup(table, flat, shape=(ids.size, *table.shape[1:]))
-        if not flat.per_edge:
-            report.add_array(
-                ids.shape + table.shape[1:], "it is the result of a lookup on each edge"
-            )
-        return EdgeValue(as_edges(rows.reshape(ids.shape + table.shape[1:])), self.edges)
+        if ids.size == len(self):
+            columns = [ids.reshape(-1)]
+        else:
+            columns = [np.ascontiguousarray(column) for column in ids.reshape(len(self), -1).T]
+        rows = []
+        for column in map(leaf, columns):
+            column.per_edge = True
+            rows.append(ops.lookup(table, column, shape=(len(self), *table.shape[1:])))
+        joined = rows[0] if len(rows) == 1 else stack(rows, 1)
+        return EdgeValue(joined.reshape(ids.shape + table.shape[1:]), self.edges)
 
     def assign(self, data: Any) -> None:
         raise TypeError("An edge value is fixed when it is written; compute a new one.")
@@ -97,6 +99,10 @@ class EdgeValue(Tensor):
                 f"Asked for {parts[0].tolist()!r}, but this is one bare edge value of shape "
                 f"{self.shape}, not a mapping. Use it as it is, or send a dict."
             )
+        if key is not None and key is self.edges.derived.get("reverse"):
+            [rows] = as_operands([self.built("each edge reads the row of its reverse")])
+            ids = leaf(np.asarray(key, np.int32))
+            return EdgeValue(as_edges(ops.lookup(rows, ids, shape=self.shape)), self.edges)
         if not _keeps_every_edge(parts, self.ndim):
             return self.built("index cannot be fused: it does not keep one row per edge")[key]
         if not any(isinstance(part, np.ndarray) for part in parts):
@@ -117,10 +123,14 @@ class EdgeValue(Tensor):
             return result(build(op, nodes, attrs))
         if not self._keeps_edges(op, nodes, attrs):
             return self._unfused(op, nodes, attrs)
+        return EdgeValue(build(op, self._on_edges(nodes), attrs), self.edges)
+
+    def _on_edges(self, nodes: list[Node]) -> list[Node]:
+        """A plain operand of this rank and length has a row per edge. Any other is shared."""
         for i, x in enumerate(nodes):
             if not x.per_edge and len(x.shape) == len(self.shape) and x.shape[0] == self.shape[0]:
                 nodes[i] = as_edges(x)
-        return EdgeValue(build(op, nodes, attrs), self.edges)
+        return nodes
 
     def _keeps_edges(self, op: Op, nodes: list[Node], attrs: dict[str, Any]) -> bool:
         """Whether the result's axis 0 is still the edges."""
@@ -170,10 +180,9 @@ class EdgeValue(Tensor):
     def _matmul(self, a: Node, b: Node) -> Tensor:
         if a.per_edge and not b.per_edge and b.ndim == 2:
             return EdgeValue(ops.matmul(a, b), self.edges)
-        if all(x.ndim > 2 for x in (a, b) if x.per_edge):
-            # A matrix of its own for each edge: multiply and sum, within the kernel.
-            left, right = (EdgeValue(x, self.edges) if x.per_edge else holder(x) for x in (a, b))
-            return (left[..., None] * right[..., None, :, :]).sum(-2).astype(a.dtype)
+        has_own_matrices = all(x.ndim > 2 for x in (a, b) if x.per_edge)
+        if has_own_matrices and self._check_shapes([a[..., :1], b[..., :1, :]]):
+            return EdgeValue(ops.matmul(*self._on_edges([a, b])), self.edges)
         return self._unfused(ops.matmul, [a, b], {})
 
     def _unfused(self, op: Op, nodes: list[Node], attrs: dict[str, Any]) -> Tensor:

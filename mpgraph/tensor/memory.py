@@ -36,10 +36,17 @@ def frozen(data: Any, dtype: np.dtype | None = None) -> np.ndarray:
     is_tensor = isinstance(data, Operand)
     array = data.numpy() if is_tensor else numeric(data)
     fits = array.dtype.isnative and (dtype is None or dtype == array.dtype)
-    if not (fits and (is_tensor or all(map(_is_read_only, bases(array))))):
+    if not (fits and (is_tensor or is_frozen(array))):
         array = bulk.copy(array, dtype)
         array.setflags(write=False)
     return array
+
+
+def is_frozen(array: np.ndarray) -> bool:
+    """Whether nobody can write to it."""
+    if array.flags.writeable or array.base is None or type(array.base) is Block:
+        return not array.flags.writeable
+    return all(map(_is_read_only, bases(array)))
 
 
 def borrowed(data: Any) -> np.ndarray:

@@ -50,6 +50,8 @@ def reduced(value: EdgeValue, end: str, how: Any) -> Node:
     if isinstance(how, Reducer):
         return _by_users_reducer(value, end, how)
     reducer = REDUCERS[reducer_name(how)]
+    if not reducer.ufunc:
+        return _by_users_reducer(value, end, reducer)
     if value.dtype.kind in "biu" and reducer.averages:
         value = value.as_float()
     elif value.dtype.kind in "biu" and reducer.ufunc in (np.add, np.multiply):

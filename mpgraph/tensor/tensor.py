@@ -4,6 +4,7 @@ An operation on Tensors only adds a node to the graph. The values are computed w
 or when a `recv` or a `backward` needs them, so that several operations can become one kernel.
 """
 
+import dis
 import functools
 import math
 import sys
@@ -22,7 +23,8 @@ from mpgraph.autograd.node import INPUT, NUMBERS, Node, build, leaf, opaque, pro
 from mpgraph.autograd.ops import Kind, Op
 from mpgraph.autograd.spelling import ArrayLike, as_key, stack
 from mpgraph.compiler import report
-from mpgraph.compiler.run import compute, gradients
+from mpgraph.compiler.run import array_of, compute, gradients
+from mpgraph.csr.ids import LIMIT
 from mpgraph.csr.pattern import entries_of
 from mpgraph.runtime import bulk, current_backend
 from mpgraph.tensor.memory import bases, borrowed, frozen, is_sparse
@@ -102,10 +104,7 @@ class Tensor(ArrayLike):
     @property
     def data(self) -> np.ndarray:
         """The values, read-only. Assigning to it calls `assign`."""
-        node = self.node
-        if node.value is None:
-            compute([node])
-        return node.value
+        return array_of(self.node)
 
     @data.setter
     def data(self, array: Any) -> None:
@@ -183,8 +182,7 @@ class Tensor(ArrayLike):
             node = ops.index(node, opaque(parts), shape=value.shape)
             node.value = value
             return holder(node)
-        if ids.size and not -len(self) <= ids.min() <= ids.max() < len(self):
-            self.data[ids]  # NumPy's error names the id.
+        ids = row_ids(ids, len(self))
         if by_edge and isinstance(key, Tensor):
             return key.looked_up(node, ids)  # type: ignore[attr-defined]
         rows = ops.lookup(node, leaf(ids.reshape(-1)), shape=(ids.size, *self.shape[1:]))
@@ -218,18 +216,6 @@ class Tensor(ArrayLike):
             )
         return np.array(self.data, dtype, copy=copy)
 
-    def __floordiv__(self, other: Any) -> "Tensor":
-        return self._with_remainder(np.floor_divide, other)
-
-    def __mod__(self, other: Any) -> "Tensor":
-        return self._with_remainder(np.mod, other)
-
-    def _with_remainder(self, ufunc: np.ufunc, other: Any) -> "Tensor":
-        dtype = promoted(ops.add, as_operands((self, other)), scalar)[0].dtype
-        other = other.astype(dtype) if isinstance(other, Tensor) else as_array(other, dtype)
-        answer = ufunc(self.astype(dtype), other)
-        return answer if isinstance(answer, Tensor) else Tensor.borrow(answer)
-
     def __iadd__(self, other: Any) -> "Tensor":
         self._refuse_step_in_place(other)
         return self + other
@@ -258,6 +244,11 @@ class Tensor(ArrayLike):
         return bool(self.data)
 
     def __float__(self) -> float:
+        if self.requires_grad and grad_enabled() and _is_assigning(sys._getframe(1)):
+            raise TypeError(
+                "This Tensor needs a gradient, which an element of a NumPy array would drop. To "
+                "drop it on purpose, call .item() or .numpy(). To keep it, use mp.stack."
+            )
         return float(self.item())
 
     def __int__(self) -> int:
@@ -278,6 +269,21 @@ class Tensor(ArrayLike):
         name = type(self).__name__ + "("
         values = np.array2string(self.data, separator=", ", prefix=name)
         return f"{name}{values}, {self.dtype}{', requires_grad=True' * self.requires_grad})"
+
+
+def row_ids(ids: np.ndarray, count: int) -> np.ndarray:
+    """Checked, since kernels do not check, and counted from the start."""
+    low, high = (ids.min(), ids.max()) if ids.size else (0, -1)
+    if low < -count or high >= count:
+        stray = high if high >= count else low
+        raise IndexError(f"index {stray} is out of bounds for axis 0 with size {count}")
+    ids = ids.astype(np.int32 if count <= LIMIT else np.int64)
+    return np.where(ids < 0, ids + count, ids) if low < 0 else ids
+
+
+def _is_assigning(caller: FrameType) -> bool:
+    """Whether NumPy is converting the `t` of `out[i] = t`, which it does as `float(t)` would."""
+    return dis.opname[caller.f_code.co_code[caller.f_lasti]] in ("STORE_SUBSCR", "STORE_SLICE")
 
 
 def _is_sparse_product(caller: FrameType) -> bool:
@@ -340,16 +346,11 @@ def holder(node: Node) -> Tensor:
 
 def result(node: Node) -> Tensor:
     """A Tensor on a new node, which is computed now unless it may wait."""
-    op = node.op
     if (
         current_backend() == "numpy"
         or (node.depth > 4 and _has_waited_enough(node))
-        # A loss that is only kept in a list must not keep the whole prediction alive.
-        or (
-            not node.tracked
-            and (op is ops.lookup or (op.kind is Kind.FOLD and 0 in node.attrs["axis"]))
-        )
-        or (op is ops.power and node.dtype.kind != "f")  # It raises for a negative exponent.
+        or (not node.tracked and _is_summary(node))
+        or (node.op is ops.power and node.dtype.kind != "f")  # It raises for a negative exponent.
     ):
         compute([node])
     return holder(node)
@@ -358,6 +359,13 @@ def result(node: Node) -> Tensor:
 def _has_waited_enough(node: Node) -> bool:
     held = sum(x.size for x in node.args[1:]) * node.dtype.itemsize * node.depth
     return node.depth > MAX_DEPTH or held > MAX_WAITING_BYTES
+
+
+def _is_summary(node: Node) -> bool:
+    """A loss or a few rows that are only kept in a list must not keep all the rows alive."""
+    if node.op is ops.lookup:
+        return node.shape[0] < node.args[0].shape[0]
+    return node.op.kind is Kind.FOLD and 0 in node.attrs["axis"]
 
 
 def as_node(x: Any, keep: bool = True) -> Node:

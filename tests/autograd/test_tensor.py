@@ -126,7 +126,7 @@ def test_functions_of_arrays_return_tensors(function):
     assert isinstance(function(np.eye(2)), mp.Tensor)
 
 
-@pytest.mark.parametrize("function", [np.cumsum, np.sort, np.arctan, np.add.reduce])
+@pytest.mark.parametrize("function", [np.cumprod, np.sort, np.arctan, np.add.reduce])
 def test_numpy_never_cuts_a_gradient_silently(function):
     x = leaf(2, 1)
     with pytest.raises(TypeError, match=r"\.numpy\(\)"):

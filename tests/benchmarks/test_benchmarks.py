@@ -3,10 +3,12 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks import graphs, report
+import mpgraph as mp
+from benchmarks import graphs, models, report
 from benchmarks.__main__ import make_parser, run
 from benchmarks.case import agree, fingerprint
-from benchmarks.rows import SUITES, Check, Row, race
+from benchmarks.problem import CUTOFF, Problem
+from benchmarks.rows import MODEL_WORKLOADS, SUITES, Check, Row, race
 
 ROW = race("gat", "mid", 5, 10, heads=8)
 
@@ -61,11 +63,66 @@ def test_graphs_become_symmetric_with_one_loop_each():
     assert list(zip(arrays["src"], arrays["dst"])) == [(0, 0), (2, 0), (1, 1), (0, 2), (2, 2)]
 
 
+def make_problem(workload, graph, cache, width=8):
+    return Problem(Row(workload, graph, width), graphs.prepare(graph, None, cache))
+
+
+@pytest.mark.parametrize(
+    ("graph", "nodes", "edges"),
+    [("conformers", 576, 9792), ("box:100:900", 100, 900), ("box:3", 3, 6), ("mesh:3", 3, 6)],
+)
+def test_graphs_with_positions_have_short_edges_and_no_loops(graph, nodes, edges, tmp_path):
+    problem = make_problem("egnn", graph, tmp_path)
+    assert (problem.num_nodes, problem.num_edges) == (nodes, edges)
+    positions = problem.positions()
+    lengths = np.linalg.norm(positions[problem.src] - positions[problem.dst], axis=1)
+    assert lengths.min() > 0 and lengths.max() < CUTOFF + 1e-4
+
+
+def test_a_batch_is_shuffled_within_each_graph(tmp_path):
+    problem = make_problem("egnn", "conformers:3:4:6", tmp_path)
+    for (shuffled, _), (in_order, _) in zip(problem.parts(shuffled=True), problem.parts()):
+        assert shuffled.tolist() != in_order.tolist()
+        assert sorted(shuffled.tolist()) == sorted(in_order.tolist())
+
+
+@pytest.mark.parametrize(("ours", "must", "verdict"), [(1.2, 3.2, "met"), (1.3, 3.2, "missed")])
+def test_a_target_is_at_most_four_fifths_of_the_limit(ours, must, verdict):
+    own = record("mpgraph", ours) | {"flops": 100, "machine_flops": 100}
+    [line] = report.compare(ROW, [own, record("jax", 4)])
+    assert (line["share"], line["limit"], line["must"]) == pytest.approx((1 / ours, 4, must))
+    assert line["verdict"] == verdict
+    assert f"{1 / ours:.0%}" in report.markdown([line], [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workload", [w for w in MODEL_WORKLOADS if w != "egnn-batches"])
+def test_a_model_agrees_with_torch_and_its_products_are_counted(workload, tmp_path):
+    pytest.importorskip("torch")
+    from torch.utils.flop_counter import FlopCounterMode
+
+    from benchmarks.sides import mpgraph, torch_models
+
+    problem = make_problem(workload, "conformers:3:4:6", tmp_path, width=64)
+    ours, theirs = (
+        next(form for form in side.forms if workload in form.workloads).build(problem)
+        for side in (mpgraph, torch_models)
+    )
+    with mp.backend("numpy"):
+        found = list(map(fingerprint, ours.results()))
+    assert agree(workload, found, list(map(fingerprint, theirs.results())))
+    with FlopCounterMode(display=False) as counter:
+        theirs.run()
+    # From a loss on forces, torch also computes the positions' gradient, which nothing needs.
+    tolerance = 0.05 if workload == "schnet-force-loss" else 0.02
+    assert models.flops(problem) == pytest.approx(counter.get_total_flops(), rel=tolerance)
+
+
 @pytest.mark.slow
 def test_every_workload_of_mpgraph_runs(tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
     monkeypatch.setenv("MPGRAPH_BACKEND", "numpy")
-    apart = "(?!process|torch|.*memory|.*batches)"
+    apart = "(?!process|torch|.*memory|compile|.*batches)"
     suites = [name for name, suite in SUITES.items() if isinstance(suite[0], Row)]
     arguments = [apart, "--suite", *suites, "--sides", "mpgraph", "--graph", "uniform:40:200"]
     arguments += ["--width", "8", "--seconds", "0", "--cache", tmp_path, "--out", tmp_path]

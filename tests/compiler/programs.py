@@ -75,8 +75,8 @@ def awkward_edges(kind, num_nodes, rng):
     edges = rng.integers(0, num_nodes - 3, (count, 2))  # With duplicates and self-loops.
     edges[1:2, 0], edges[2:3, 1] = num_nodes - 2, num_nodes - 3
     if kind == "hub":
-        spokes = rng.integers(0, num_nodes - 3, (2100 + rng.integers(600), 2))
-        spokes[:2070, 1], spokes[-2070:, 0] = 0, 1
+        spokes = rng.integers(0, num_nodes - 3, (4200 + rng.integers(600), 2))
+        spokes[:4170, 1], spokes[-4170:, 0] = 0, 1
         edges = np.concatenate([edges, spokes])
     return rng.permutation(edges)
 

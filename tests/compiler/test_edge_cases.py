@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("backend")
 
 NAMES = ["sum", "mean", "max", "min"]
 REDUCERS = [*NAMES, "var", "std", "logsumexp"]
-LONG = 2500  # A row this long is cut into pieces.
+LONG = 4500  # A row this long is cut into pieces.
 
 
 def star(count):

@@ -179,9 +179,9 @@ def test_an_operation_gives_what_it_gives_on_a_tensor(name):
 
 
 def test_numpy_functions_outside_the_table_work_unless_they_would_cut_a_gradient():
-    assert_array_equal(G.send(lambda s, d, e: np.cumsum(s, 1), X), X[SRC].cumsum(1))
+    assert_array_equal(G.send(lambda s, d, e: np.cumprod(s, 1), X), X[SRC].cumprod(1))
     with pytest.raises(TypeError, match=r"\.numpy\(\)"):
-        np.cumsum(source(mp.Tensor(X, True)), 1)
+        np.cumprod(source(mp.Tensor(X, True)), 1)
 
 
 def test_it_can_be_an_index_or_an_edge_feature():
@@ -301,7 +301,7 @@ def test_a_users_numba_kernel_joins_the_tape():
     assert mp.gradcheck(lambda x: G.send_recv(mp.tanh(mine(G, x * x))), X)
 
 
-@pytest.mark.parametrize("unfused", [np.sign, np.floor, lambda w: w % 2, lambda w: w // 2])
+@pytest.mark.parametrize("unfused", [np.arctan, np.trunc, lambda w: np.fmod(w, 2)])
 def test_an_unfused_elementwise_result_is_still_an_edge_value(unfused):
     weight = unfused(source(X[:, 0]))
     assert_array_equal(weight, unfused(X[SRC, 0]))

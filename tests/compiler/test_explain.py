@@ -225,15 +225,10 @@ def test_a_logarithm_of_an_unused_row_does_not_spoil_the_weights_gradient(backen
 @pytest.mark.parametrize(
     ("message", "shape", "words"),
     [
-        (
-            lambda s, d, e: mp.relu(mp.relu((s + d) @ WIDE) @ WIDE.T),
-            (E, 20),
-            "matmul needs its operand",
-        ),
-        (lambda s, d, e: mp.relu(np.tile(e, 5) @ WIDE.T + s), (E, 4), "result of a matmul"),
+        (lambda s, d, e: mp.relu(mp.relu((s + d) @ WIDE) @ WIDE.T), (E, 4), "product's gradient"),
         (lambda s, d, e: s[:, [2, 0]], (E, 4), "index cannot be fused"),
         (lambda s, d, e: s - s.mean(0), (E, 4), "sum cannot be fused"),
-        (lambda s, d, e: s * np.cumsum(e * 2, 1), (E, 4), "np.cumsum cannot be fused"),
+        (lambda s, d, e: s * np.cumprod(e * 2, 1), (E, 4), "np.cumprod cannot be fused"),
         (lambda s, d, e: s * d.numpy(), (E, 4), "values were read"),
         (lambda s, d, e: s.astype(np.float16), (E, 4), "float16"),
         (lambda s, d, e: sum(mp.sin(s * d + i) for i in range(40)), (E, 4), "operations"),
@@ -245,13 +240,13 @@ def test_a_fallback_gives_its_reason(message, shape, words):
     assert words in str(plan)
 
 
-def test_an_edge_encoder_builds_its_result_and_that_results_gradient_only():
+def test_an_edge_encoder_builds_only_the_gradient_that_the_sources_sum():
     g, weight = random_graph(), normal(20, 4)
     with mp.explain() as plan:
         edges = normal(E, 20).detach()
         msgs = g.send(lambda s, d, e: mp.relu(e @ weight + s), normal(N, 4), edge_feat=edges)
         g.recv(msgs, "sum").sum().backward()
-    assert [x.shape for x in plan.materialized] == [(E, 4), (E, 4)]
+    assert [x.shape for x in plan.materialized] == [(E, 4)]
 
 
 def test_a_value_that_is_read_twice_is_built_once():

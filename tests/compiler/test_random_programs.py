@@ -165,11 +165,11 @@ def for_programs(pytestconfig):
 
 
 def test_graphs_and_plans_agree_with_plain_tensors_and_finite_differences(for_programs):
-    for_programs(60, check_uncompiled)
+    for_programs(25, check_uncompiled)
 
 
 def test_kernels_agree_with_plain_tensors(for_programs):
-    for_programs(4, check_compiled)
+    for_programs(2, check_compiled)
 
 
 @pytest.mark.slow

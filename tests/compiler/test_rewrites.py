@@ -23,6 +23,7 @@ NODES, WIDTH = 7, optimise.NARROW + 2
 GRAPH = mp.Graph(EDGES, NODES)
 
 TABLE = {name: op for name, op in vars(ops).items() if isinstance(op, ops.Op)}
+TABLE = {name: op for name, op in TABLE.items() if not name.startswith("_")}
 # The operations whose operands are not simply floats of one shape.
 SPELLINGS = {
     "where": lambda a, b: mp.where(a > b, a, b * 2),
@@ -36,6 +37,7 @@ SPELLINGS = {
     "reshape": lambda a, b: a.reshape(len(a), 2, -1).reshape(a.shape),
     "broadcast_to": lambda a, b: np.broadcast_to(a[:, :1], a.shape),
     "transpose": lambda a, b: a.reshape(len(a), 2, -1).transpose(0, 2, 1).reshape(a.shape),
+    "cumsum": lambda a, b: np.cumsum(a, 1),
     "window": lambda a, b: a[:, ::-1],
     "concat": lambda a, b: mp.concat([a[:, 3:], b[:, :3]], 1),
     "lookup": lambda a, b: a * mp.Tensor(np.tri(2, a.shape[1], dtype=a.dtype))[(b[:, 0] > 0) * 1],
@@ -65,6 +67,8 @@ def spelled(name):
 ROUNDS = {
     "drop_needless_detach": ["sum: f(fixed.detach() * u, v)"],
     "join_reshapes": ["sum: f(u.reshape(len(u), 2, -1).reshape(u.shape), v)"],
+    "product_by_type": ["sum: f(e, u)[:, None] @ mp.stack([W, W * W])[(c[:, 0] > 0) * 1]"],
+    "spell_out_own_matrices": ["max: f(e, u)[:, None] @ (v[:, :, None] * e[:, None, :2])"],
     "split_concat": ["max: mp.concat([u, f(v, v * 2), f(e, u)], -1) @ mp.concat([W, W * 2, -W])"],
     "spell_out_narrow_product": ["sum: f(e, u)[:, :3] @ W[:3]", "max: f(e, v) @ W[:, :1]"],
     "distribute_product": [

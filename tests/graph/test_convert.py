@@ -94,3 +94,24 @@ def test_one_attribute_may_be_named_without_a_list():
     nx.set_node_attributes(source, 5, "size")
     g = mp.Graph.from_networkx(source, node_attrs="size", edge_attrs="cost")
     assert (list(g.node_feat), list(g.edge_feat)) == (["size"], ["cost"])
+
+
+@pytest.mark.parametrize(
+    "values, dtype",
+    [
+        ([2**63 + 1, 5], np.uint64),
+        ([np.uint64(2**63 + 1), np.int64(5)], np.uint64),
+        ([[2**63 + 1, 1], [5, 2]], np.uint64),
+        ([2**63 + 1, -5], object),
+        ([2**53 + 1, 0.5], object),
+        ([2**64 + 1, 5], object),
+        ([2**53 + 1, 5], np.int64),
+        ([1e300, 5], np.float64),
+    ],
+)
+def test_large_integer_attributes_stay_exact(values, dtype):
+    source = nx.DiGraph([(0, 1, {"hash": values[0]}), (1, 0, {"hash": values[1]})])
+    nx.set_node_attributes(source, dict(enumerate(values)), "hash")
+    g = mp.Graph.from_networkx(source)
+    for column in (g.node_feat["hash"], g.edge_feat["hash"]):
+        assert (column.tolist(), column.dtype) == (values, dtype)

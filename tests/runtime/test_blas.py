@@ -31,7 +31,7 @@ def two_threads():
 def test_a_product_is_on_one_thread_whoever_set_the_users_limit(two_threads, monkeypatch):
     seen, real = [], np.matmul
     monkeypatch.setattr(np, "matmul", lambda *a, **k: seen.append(counts()) or real(*a, **k))
-    in_thread(lambda: blas.product(SQUARE, SQUARE))
+    in_thread(lambda: blas.matmul(SQUARE, SQUARE))
     assert set.union(*seen) == {1}
     assert counts() == {2}
 
@@ -47,14 +47,14 @@ def test_the_users_limit_works_in_any_thread_after_a_product():
 
 def test_products_that_overlap_give_the_same_bits_and_restore_the_count(two_threads):
     with ThreadPoolExecutor(3) as callers:
-        products = set(callers.map(lambda _: blas.product(SQUARE, SQUARE).tobytes(), range(12)))
-    assert products == {blas.product(SQUARE, SQUARE).tobytes()}
+        products = set(callers.map(lambda _: blas.matmul(SQUARE, SQUARE).tobytes(), range(12)))
+    assert products == {blas.matmul(SQUARE, SQUARE).tobytes()}
     assert counts() == {2}
 
 
 def test_the_count_comes_back_even_after_an_interrupt(two_threads):
     blas._one_blas_thread.__enter__()  # As if Ctrl-C had cut out the exit.
-    blas.product(SQUARE[:50], SQUARE[:, :50])
+    blas.matmul(SQUARE[:50], SQUARE[:, :50])
     assert counts() == {2}
 
 

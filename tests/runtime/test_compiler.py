@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from packaging.requirements import Requirement
 
-from mpgraph.runtime import compile_source, kernel, machine, numba_internals, run
+from mpgraph.runtime import compile_source, kernel, numba_internals, run, target
 from tests.runtime.child import ROOT, python, summed
 
 
@@ -125,7 +125,7 @@ def test_a_cpu_whose_features_llvm_cannot_read(monkeypatch):
 
     monkeypatch.delenv("NUMBA_CPU_FEATURES", raising=False)
     monkeypatch.setattr(llvm, "get_host_cpu_features", unknown)
-    assert machine.cpu.__wrapped__()[1] == ""
+    assert target.cpu.__wrapped__()[1] == ""
 
 
 @pytest.mark.slow

@@ -32,7 +32,7 @@ def test_a_multiprocessing_pool_after_first_use(method):
         "summed(next(widths))",
         "numba.njit(lambda x: x.sum())(np.ones(3))",
         "mp.matmul(square, square), mp.runtime.empty(99_999, 'f')",
-        "mp.autograd.generator().random(10**7)",
+        "mp.autograd.random.generator().random(10**7)",
     ],
     ids=["our compiler", "their numba", "products", "random numbers"],
 )

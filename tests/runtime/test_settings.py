@@ -1,7 +1,7 @@
 import pytest
 
 import mpgraph as mp
-from mpgraph.runtime import machine, settings, threads
+from mpgraph.runtime import settings, target, threads
 
 
 @pytest.mark.parametrize("value", ["0", "-1", "two", "1.5", "99999"])
@@ -31,4 +31,4 @@ def test_a_bad_backend_is_named(monkeypatch):
 def test_a_bad_bounds_check_setting_is_named(monkeypatch):
     monkeypatch.setenv("MPGRAPH_BOUNDSCHECK", "false")
     with pytest.raises(ValueError, match="MPGRAPH_BOUNDSCHECK is 'false'"):
-        machine.checks_bounds.__wrapped__()
+        target.checks_bounds.__wrapped__()

@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.special
 
 import mpgraph as mp
 from mpgraph.runtime import compile_source, run
@@ -97,3 +98,23 @@ def powers(chunk, x, y, out):
         want = np.power(x.astype(float), y.astype(float)).astype(dtype)
     np.testing.assert_allclose(got, want, rtol=2 * info.eps, atol=info.smallest_subnormal)
     assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all()
+
+
+@pytest.mark.parametrize(
+    ("name", "exact", "low", "high"),
+    [
+        ("sigmoid", scipy.special.expit, -1000, 1000),
+        ("exp_up_to_zero", np.exp, -1000, 0),
+        ("log1p_up_to_one", np.log1p, 0, 1),
+    ],
+)
+def test_the_quicker_forms_within_their_ranges(name, exact, low, high, dtype):
+    spans = [np.linspace(low, high, 80_000) * scale for scale in (1, 0.1, 1e-3, 1e-20)]
+    ends = [-np.inf if low else 0, np.inf if high > 1 else high, 0, np.nan] * 2
+    x = np.concatenate([*spans, ends]).astype(dtype)
+    out, info = np.empty_like(x), np.finfo(dtype)
+    source = "def f(chunk, x, out):\n    for i in range(0, len(x), 8):\n"
+    source += f"        store(out, i, {name}(load(x, i, 8)))"
+    run(compile_source(source, "f", (dtype, dtype)).address, (id(x), id(out)), 1, 1)
+    np.testing.assert_allclose(out, exact(x.astype(float)), rtol=4 * info.eps, atol=info.tiny)
+    assert out[-8] == exact(x[-8])

@@ -8,15 +8,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mpgraph as mp
+from mpgraph.autograd.reducers import REDUCERS
 from mpgraph.compiler import plan
 
 # Node 4 only sends, and node 5 has no edge.
 EDGES = np.array([(0, 1), (2, 1), (4, 1), (1, 0), (3, 0), (2, 2), (0, 3), (1, 3), (0, 3), (3, 1)])
 GRAPH = mp.Graph(EDGES, 6)
 _rng = np.random.default_rng(0)
-# Nodes 0 and 2 receive over 2,048 messages, so their inboxes are reduced in pieces.
+# Nodes 0 and 2 receive over 4,096 messages, so their inboxes are reduced in pieces.
 HUBS = mp.Graph(
-    np.stack([_rng.integers(0, 5, 4800), _rng.permutation([0] * 2700 + [2] * 2049 + [3] * 51)], 1),
+    np.stack([_rng.integers(0, 5, 8700), _rng.permutation([0] * 4552 + [2] * 4097 + [3] * 51)], 1),
     6,
 )
 both_graphs = pytest.mark.parametrize("graph", [GRAPH, HUBS], ids=["small", "hubs"])
@@ -309,3 +310,10 @@ def test_a_product_that_underflows_keeps_its_gradient(backend):
 def test_a_product_of_integers_is_exact(backend):
     x = np.full(GRAPH.num_edges, 101, np.int8)
     assert GRAPH.recv(x, "prod").tolist() == [101**2, 101**4, 101, 101**3, 0, 0]
+
+
+def test_a_reducer_added_to_the_table_works_by_name(backend, monkeypatch):
+    length = mp.Reducer(0.0, lambda a, b: a + b, lift=lambda x: x * x, finish=np.sqrt)
+    monkeypatch.setitem(REDUCERS, "length", length)
+    g = mp.Graph([(0, 2), (1, 2)])
+    assert g.send_recv(np.array([-3.0, 4.0, 1.0]), "length").tolist() == [0, 0, 5]

@@ -10,8 +10,9 @@ count is a stand-in, `ANY_SIZE + i`, and the real ones are handed over when the 
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+from mpgraph.autograd import ops
 from mpgraph.autograd.node import INPUT, Node, in_order, uncomputed_operands
 from mpgraph.autograd.ops import Kind, Op, Shape
 
@@ -31,12 +32,14 @@ class Template:
         inputs: Its leaves.
         nodes: For each entry of the signature, the node that has its value, if one still does.
         slots: For each node whose array is at hand, its place in the list of arrays.
+        kept: The same for products on edges. Their place holds None unless memory allowed more.
         widths: The sizes that are part of the structure.
     """
 
     inputs: list[Node]
     nodes: list[Any]
     slots: dict[Node, int]
+    kept: dict[Node, int]
     num_slots: int
     widths: frozenset[int]
 
@@ -54,74 +57,77 @@ class Run:
         self.template, self.sizes, self.inputs, self.arrays = template, sizes, inputs, arrays
 
 
-class Captured(NamedTuple):
-    signature: Signature
-    items: list[Any]  # The node or run behind each entry.
-    positions: dict[Any, int]
-    inputs: list[Node]
-    arrays: list[Any]
+class Captured:
+    """Everything behind `outputs`, back to the nodes that have a value.
 
+    With `watched`, it goes on through those, to the inputs that need a gradient. A run then stands
+    for all the nodes that it computed, unless one of them is watched.
 
-def capture(outputs: Sequence[Node], operands: Any = uncomputed_operands) -> Captured:
-    """Everything behind `outputs`. By default it stops at nodes that have a value."""
-    entries: list[tuple[Any, ...]] = []
-    items: list[Any] = []
-    positions: dict[Any, int] = {}
-    inputs: list[Node] = []
-    arrays: list[Any] = []
-    parents: dict[Any, Any] = {}
-    entry: tuple[Any, ...]
-
-    def remembered(item: Any) -> Any:
-        found = parents[item] = operands(item)
-        return found
-
-    for item in in_order(outputs, remembered):
-        args = tuple([positions[parent] for parent in parents[item]])
-        if type(item) is Run:
-            kept = item.arrays
-            entry = item.template, args, (("sizes", item.sizes),), (), None, kept is not None
-            arrays += kept or ()
-        elif (value := item.value) is not None and not args:
-            # Equal numbers stay apart, or the structure would change with their values.
-            if item.shape and not item.tracked:
-                position = positions.setdefault(id(value), len(entries))
-                if position < len(entries):
-                    positions[item] = position
-                    continue
-            entry = INPUT, (), (item.tracked, item.per_edge), item.shape, item.dtype, True
-            inputs.append(item)
-            arrays.append(value)
-        else:
-            has_value = value is not None and operands is not uncomputed_operands
-            if args and type(items[args[0]]) is Run:
-                entry = RESULT, args, (item.position,), (), None, has_value
-            else:
-                entry = item.op, args, tuple(item.attrs.items()), item.shape, item.dtype, has_value
-            if has_value:
-                arrays.append(value)
-        positions[item] = len(entries)
-        entries.append(entry)
-        items.append(item)
-    return Captured(tuple(entries), items, positions, inputs, arrays)
-
-
-def capture_history(outputs: Sequence[Node], watched: Collection[Node]) -> Captured:
-    """As `capture`, but all the way back to the inputs that need a gradient.
-
-    A run stands for all the nodes that it computed, unless one of them is `watched`.
+    Attributes:
+        items: The node or run behind each entry of the `signature`. `positions` is the reverse.
+        arrays: The first slots of the plan.
     """
 
-    def operands(item: Any) -> Any:
+    def __init__(self, outputs: Sequence[Node], watched: Collection[Node] | None = None) -> None:
+        self.watched = watched
+        try:
+            self._add_all(outputs)
+        except RecursionError:  # Taken in order, each finds its operands done.
+            self._add_all(in_order(outputs, self._operands))
+
+    def _add_all(self, items: Sequence[Any]) -> None:
+        self.entries: list[tuple[Any, ...]] = []
+        self.items: list[Any] = []
+        self.positions: dict[Any, int] = {}
+        self.inputs: list[Node] = []
+        self.arrays: list[Any] = []
+        for item in items:
+            if item not in self.positions:
+                self._add(item)
+        self.signature: Signature = tuple(self.entries)
+
+    def _operands(self, item: Any) -> Sequence[Any]:
         if type(item) is Run:
             return item.inputs
-        if not item.tracked:
+        if self.watched is None or not item.tracked:
             return uncomputed_operands(item)
-        if item.run is None or (watched and _hides(item, watched)):
+        if item.run is None or (self.watched and _hides(item, self.watched)):
             return item.args
         return (item.run,)
 
-    return capture(outputs, operands)
+    def _add(self, item: Any) -> int:
+        """This runs for every operation of every step, so it is written for speed."""
+        positions, entries, args = self.positions, self.entries, []
+        operands = self._operands(item)
+        for operand in operands:
+            args.append(positions[operand] if operand in positions else self._add(operand))
+        entry: tuple[Any, ...]
+        if type(item) is Run:
+            is_kept = item.arrays is not None
+            entry = item.template, tuple(args), (("sizes", item.sizes),), (), None, is_kept
+            self.arrays += item.arrays or ()
+        elif (value := item.value) is not None and not args:
+            # One array is one input. Numbers stay apart, or their values would be structure.
+            if item.shape and not item.tracked:
+                position = positions[item] = positions.setdefault(id(value), len(entries))
+                if position < len(entries):
+                    return position
+            entry = INPUT, (), (item.tracked, item.per_edge), item.shape, item.dtype, True
+            self.inputs.append(item)
+            self.arrays.append(value)
+        else:
+            has_value = value is not None and self.watched is not None
+            if args and type(operands[0]) is Run:
+                entry = RESULT, tuple(args), (item.position,), (), None, has_value
+            else:
+                attrs = tuple(item.attrs.items()) if item.attrs else ()
+                entry = item.op, tuple(args), attrs, item.shape, item.dtype, has_value
+            if has_value or entry[0] is ops.matmul:
+                self.arrays.append(value if has_value else item.kept)
+        position = positions[item] = len(entries)
+        entries.append(entry)
+        self.items.append(item)
+        return position
 
 
 def _hides(result: Node, watched: Collection[Node]) -> bool:
@@ -173,13 +179,14 @@ def template_of(
     signature: Signature, widths: frozenset[int], names: Sequence[str], watched: Collection[int]
 ) -> Template:
     """The graph that a signature describes, with a copy of each run's own graph in its place."""
-    graph = Template([], [], {}, 0, widths)
+    graph = Template([], [], {}, {}, 0, widths)
     for position, (op, args, attrs, shape, dtype, has_value) in enumerate(signature):
         operands = [graph.nodes[i] for i in args]
         if type(op) is Template:
             copies = _copied(op, operands, sized(dict(attrs)["sizes"]))
             if has_value:
                 graph.slots |= {copies[x]: graph.num_slots + i for x, i in op.slots.items()}
+                graph.kept |= {copies[x]: graph.num_slots + i for x, i in op.kept.items()}
                 graph.num_slots += op.num_slots
             graph.nodes.append([copies.get(node) for node in op.nodes])
             continue
@@ -191,8 +198,8 @@ def template_of(
             graph.inputs.append(node)
         else:
             node = Node(op, operands, dict(attrs), shape, dtype)
-        if has_value:
-            graph.slots[node] = graph.num_slots
+        if has_value or op is ops.matmul:
+            (graph.slots if has_value else graph.kept)[node] = graph.num_slots
             graph.num_slots += 1
         node.named(names[position] if names else "")
         graph.nodes.append(watch(node, position=position) if position in watched else node)
@@ -202,7 +209,9 @@ def template_of(
 
 def _copied(graph: Template, inputs: Sequence[Node], resize: Resize) -> dict[Node, Node]:
     copies = dict(zip(graph.inputs, inputs))
-    for node in in_order([*graph.slots, *(node for node in graph.nodes if node is not None)]):
+    for node in in_order(
+        [*graph.slots, *graph.kept, *(node for node in graph.nodes if node is not None)]
+    ):
         if node not in copies and node.args:
             args, attrs = [copies[arg] for arg in node.args], resized_attrs(node.attrs, resize)
             copy = Node(node.op, args, attrs, resized(node.shape, resize), node.dtype)

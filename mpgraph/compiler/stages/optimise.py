@@ -13,13 +13,14 @@ import numpy as np
 
 from mpgraph.autograd import ops, passing, sparse
 from mpgraph.autograd.grad import history
-from mpgraph.autograd.node import CONSTANT, Node, in_order
+from mpgraph.autograd.node import CONSTANT, OBJECT, Node, in_order
 from mpgraph.autograd.ops import Kind
-from mpgraph.autograd.passing import Inbox, gather
+from mpgraph.autograd.passing import Inbox, as_edges, gather
 from mpgraph.autograd.reducers import MEAN, REDUCERS, SUM, WITH_WINNER, is_winner
 from mpgraph.autograd.spelling import concat
 from mpgraph.compiler.graphs import (
     COSTLY,
+    MAX_EDGE_MATRIX_BYTES,
     Replacements,
     is_reduce,
     replace,
@@ -28,7 +29,7 @@ from mpgraph.compiler.graphs import (
     width,
     works_by_rows,
 )
-from mpgraph.compiler.library import hand_to_winners, used_rows
+from mpgraph.compiler.library import group_by_type, hand_to_winners, times_by_type, used_rows
 from mpgraph.compiler.stages.capture import resized, resized_attrs
 
 NARROW = 8  # A product over so few numbers is cheaper spelled out than as a call.
@@ -61,9 +62,9 @@ def join_reshapes(node: Node) -> Node | None:
 
 def _operands_on_edges(node: Node) -> Sequence[Node] | None:
     """The per-edge operands, if the same operation on node rows would give the same rows."""
-    if node.op is ops.matmul and node.args[1].ndim == 2:
-        return node.args[:1]
-    if works_by_rows(node) and node.op not in (ops.dropout, passing.as_edges):
+    if node.op.kind is Kind.PRODUCT:
+        return node.args[:1] if node.op is ops.matmul and node.args[1].ndim == 2 else None
+    if works_by_rows(node) and node.op not in (ops.dropout, as_edges):
         return row_operands(node) or None
     return None
 
@@ -166,6 +167,31 @@ def _distributed(x: Node, weight: Node) -> Node:
     return x.op(_distributed(a, weight), _distributed(b, weight))
 
 
+def product_by_type(node: Node) -> Node | None:
+    """x[i] @ W[kind[i]] is one ordinary product for all the rows of a type."""
+    if (
+        node.op is not ops.matmul
+        or node.args[1].op is not ops.lookup
+        or node.dtype.char not in "fd"
+    ):
+        return None
+    x, (matrices, ids) = node.args[0], node.args[1].args
+    is_stack = x.ndim == matrices.ndim == 3 and x.shape[0] == ids.shape[0]
+    if not is_stack or not NARROW**2 < width(matrices) <= MAX_EDGE_MATRIX_BYTES // 4:
+        return None
+    types = Node(group_by_type, [ids, matrices.detach()], {}, ids.shape, OBJECT)
+    return times_by_type(x, matrices, types)
+
+
+def spell_out_own_matrices(node: Node) -> Node | None:
+    """Where each edge has a matrix of its own, a @ b == sum over k of a[:, k] * b[k]."""
+    if node.op is not ops.matmul or not node.per_edge or node.args[1].ndim == 2:
+        return None
+    a, b = node.args
+    a, b = a.reshape(*a.shape, 1), b.reshape(*b.shape[:-2], 1, *b.shape[-2:])
+    return (a * b).sum(-2).astype(node.dtype)
+
+
 # ---- Reductions
 
 
@@ -224,6 +250,8 @@ def _affine(node: Node, depth: int = 6) -> tuple[Node, Node, Any] | None:
             if i == 0:
                 return x, weight, node.op(rest, other)
             return -x if node.op is ops.subtract else x, weight, node.op(other, rest)
+        if node.op is ops.divide and other.per_edge:
+            return None  # A distance of 0 gives an infinite message, but (x / 0) @ W is NaN.
         if other.shape[-1:] in ((), (1,)):  # The same factor for the whole row of x.
             return node.op(x, other), weight, None if rest is None else node.op(rest, other)
     return None
@@ -357,7 +385,13 @@ def _rules(*rules: Callable[[Node], Node | None]) -> Callable[[Sequence[Node]], 
 
 canonicalise = _rules(drop_needless_detach, join_reshapes)
 PASSES = {
-    "move products": _rules(split_concat, spell_out_narrow_product, distribute_product),
+    "move products": _rules(
+        product_by_type,
+        spell_out_own_matrices,
+        split_concat,
+        spell_out_narrow_product,
+        distribute_product,
+    ),
     "reduce first": _rules(reduce_parts, product_after_sum, rising_function_after_max),
     "hoist": hoist,
     "keep winners": keep_winners,

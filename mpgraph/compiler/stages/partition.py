@@ -5,8 +5,8 @@ kernel that needs it, which is cheaper than writing and reading an array with a 
 stored nodes that can share a loop are put into one kernel.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,25 +15,35 @@ from mpgraph.autograd.node import Node, in_order
 from mpgraph.autograd.ops import Kind
 from mpgraph.compiler.graphs import (
     COSTLY,
+    is_product,
     is_reduce,
-    is_total,
     row_operands,
     width,
     works_by_rows,
 )
+from mpgraph.compiler.library import typed_matmul, typed_outer_sum
 
 # Compile time grows faster than a kernel's length. Gradients are some three times as long.
 MAX_OPERATIONS, MAX_GRADIENT_OPERATIONS = 80, 240
+MAX_KERNEL = 400  # With several results.
 SAME_MEMORY = (ops.reshape, passing.as_edges)
 Stored = dict[Node, str]  # With the reason, for `mp.explain`.
 
 
 class Loop(NamedTuple):
-    """Over a graph's `edges`, grouped by the node at one `end`. None means that any will do."""
+    """Over a graph's `edges`, grouped by the node at one `end`. None means that any will do.
+
+    For a product with a matrix per type, `end` is the node that groups the rows by their type.
+    """
 
     rows: int
     edges: Node | None = None
-    end: str | None = None
+    end: str | Node | None = None
+
+    @property
+    def walked(self) -> Node | None:
+        """What has the order of the rows. None for plain rows, which are taken as they come."""
+        return self.end if isinstance(self.end, Node) else self.edges
 
     def joined(self, other: "Loop") -> "Loop | None":
         """A loop that serves both, if there is one."""
@@ -60,32 +70,54 @@ class Step:
         return list({x: None for node in self.nodes for x in node.args if x not in self.nodes})
 
 
-def partition(outputs: Stored, given: Collection[Node], is_gradient: bool) -> list[Step]:
-    """The steps that compute `outputs` from the `given` nodes, in running order."""
+def row_width(step: Step) -> int:
+    """How many numbers the widest of a kernel's rows has."""
+    nodes = [x for node in step.nodes for x in row_operands(node)]
+    return max(map(width, nodes + [node for node in step.nodes if works_by_rows(node)]))
+
+
+def partition(
+    outputs: Stored,
+    given: Collection[Node],
+    kept: Collection[Node],
+    is_gradient: bool,
+    keeps_products: bool,
+) -> list[Step]:
+    """The steps that compute `outputs` from the `given` nodes, in running order.
+
+    `kept` are the products whose results an earlier run has kept, if its memory allowed.
+    `keeps_products` says that later runs may want those on node rows.
+    """
     order = in_order(outputs, lambda node: () if node in given else node.args)
     stored = {node: "" for node in order if node in given or not node.args}
     order = [node for node in order if node not in stored]
     stored |= outputs
     _store_what_cannot_fuse(order, stored)
+    if keeps_products:
+        _store_products_on_nodes(order, stored)
+    if is_gradient:
+        _store_residual_gradients(order, stored)
+    _store_around_products(order, stored, is_gradient)
     _store_to_bound_length(
         order, stored, MAX_GRADIENT_OPERATIONS if is_gradient else MAX_OPERATIONS
     )
     steps = _grouped(order, stored, is_gradient)
-    if repeated := _costly_in_several(steps, stored):
-        stored |= dict.fromkeys(repeated, "")
+    # Storing one value can show that another is repeated, as along a chain of residual connections.
+    while repeated := _costly_in_several(steps, stored, kept):
+        stored |= dict.fromkeys(repeated, "several passes need it, and it holds a matrix product")
         _store_what_cannot_fuse(order, stored)
         steps = _grouped(order, stored, is_gradient)
     return _just_in_time(steps)
 
 
 def _is_kernels(node: Node) -> bool:
-    return works_by_rows(node) or is_reduce(node) or is_total(node)
+    return works_by_rows(node) or bool(row_operands(node))
 
 
 def _store_what_cannot_fuse(order: Sequence[Node], stored: Stored) -> None:
     for node in reversed(order):
         name = "matmul" if node.op.kind is Kind.PRODUCT else node.op.name
-        if not works_by_rows(node):
+        if not works_by_rows(node) or node.op is typed_matmul:
             stored.setdefault(node, f"it is the result of a {name} on each edge")
         if node in stored and node.op in SAME_MEMORY:
             stored.setdefault(node.args[0], stored[node])
@@ -95,12 +127,70 @@ def _store_what_cannot_fuse(order: Sequence[Node], stored: Stored) -> None:
             )
 
 
+def _store_products_on_nodes(order: Sequence[Node], stored: Stored) -> None:
+    """Their operand too if it is a sum of arrays, as a chain of residual connections makes."""
+    for node in order:
+        if is_product(node) and not node.per_edge:
+            x = node.args[0]
+            if x.op is ops.add and _reads(x, stored) >= 2 * width(x):
+                stored.setdefault(x, "")
+            stored.setdefault(node, "")
+
+
+def _store_residual_gradients(order: Sequence[Node], stored: Stored) -> None:
+    """A node state's gradient, which each block adds to. Equal blocks then have equal kernels."""
+    users = Counter(x for node in order for x in set(node.args))
+    for node in order:
+        is_sum = node.op is ops.add and not node.per_edge and any(map(is_product, node.args))
+        if is_sum and users[node] > 1:
+            stored.setdefault(node, "")
+
+
+def _parts(node: Node, stored: Stored) -> list[Node]:
+    return in_order([node], lambda x: () if x in stored else row_operands(x))
+
+
+def _reads(node: Node, stored: Stored) -> int:
+    """How many numbers of stored rows it takes to compute one row of the node."""
+    return sum(width(x) for x in _parts(node, stored) if x in stored)
+
+
+def _store_around_products(order: Sequence[Node], stored: Stored, is_gradient: bool) -> None:
+    """A product on the edges costs far more than its result's trip through memory."""
+    feeding: dict[Node, set[Node]] = {}  # For each node, what its products' operands are made of.
+    parts: dict[Node, set[Node]] = {}
+    for node in order:
+        operands = row_operands(node)
+        feeds = set().union(*(feeding.get(x, ()) for x in operands))
+        if is_product(node):
+            feeds |= parts.get(operands[0], {operands[0]})
+        if is_gradient and feeds and is_reduce(node) and node.attrs["end"] == "src":
+            # All products run in one pass, by destination. This sum gets a light pass of its own.
+            for x in operands:
+                stored.setdefault(x, "it is a product's gradient, to be summed at the sources")
+        is_residual = node.op is ops.add and any(
+            x in feeds and x.shape == node.shape for x in operands
+        )
+        if is_residual and node.per_edge and not is_gradient:
+            stored.setdefault(node, "it is an edge state, which the next round will read")
+        if node.per_edge and node not in stored:
+            feeding[node] = feeds
+            parts[node] = {node}.union(*(parts.get(x, {x}) for x in operands))
+            if len(parts[node]) > MAX_GRADIENT_OPERATIONS:  # It will be stored for its length.
+                del feeding[node], parts[node]
+
+
+def _length(nodes: Iterable[Node]) -> int:
+    """In operations. A product is several loops."""
+    return sum(8 if node.op.kind is Kind.PRODUCT else bool(node.op.cost) for node in nodes)
+
+
 def _store_to_bound_length(order: Sequence[Node], stored: Stored, most: int) -> None:
     operations: dict[Node, set[Node]] = {}
     for node in order:
         own = {node} if node.op.cost else set()
         own = own.union(*(operations.get(x, ()) for x in row_operands(node)))
-        if len(own) > most:
+        if _length(own) > most:
             stored.setdefault(node, f"the expression has over {most} operations")
         if node not in stored:
             operations[node] = own
@@ -108,7 +198,7 @@ def _store_to_bound_length(order: Sequence[Node], stored: Stored, most: int) -> 
 
 def _alone(node: Node, stored: Stored, computed: Collection[Node]) -> Step:
     """The step that would store this node and no other."""
-    if not _is_kernels(node) or node.op in SAME_MEMORY:
+    if not _is_kernels(node) or node.op in (*SAME_MEMORY, ops.lookup):
         return Step({node: stored[node]}, {node: None}, None)
 
     def is_inside(x: Node) -> bool:
@@ -116,10 +206,13 @@ def _alone(node: Node, stored: Stored, computed: Collection[Node]) -> Step:
 
     nodes = in_order([node], lambda x: filter(is_inside, row_operands(x)))
     edges = [x.args[-1] for x in nodes if x.op in (passing.gather, passing.edge_ids)]
-    if is_reduce(node):
-        loop = Loop(node.args[0].shape[0], node.args[-1], node.attrs["end"])
+    rows = (node if works_by_rows(node) else node.args[0]).shape[0]
+    if typed := [x for x in nodes if x.op in (typed_matmul, typed_outer_sum)]:
+        loop = Loop(rows, next(iter(edges), None), typed[0].args[-1])
+    elif is_reduce(node):
+        loop = Loop(rows, node.args[-1], node.attrs["end"])
     else:
-        loop = Loop((node.args[0] if is_total(node) else node).shape[0], *edges[:1])
+        loop = Loop(rows, *edges[:1], *["dst"] * bool(edges and any(map(is_product, nodes))))
     return Step({node: stored[node]}, dict.fromkeys(nodes), loop)
 
 
@@ -162,8 +255,7 @@ def _touched(step: Step) -> list[Node]:
 
 def _can_join(step: Step, host: Step, maker: dict[Node, Step]) -> bool:
     assert step.loop and host.loop
-    operations = sum(1 for node in host.nodes | step.nodes if node.op.cost)
-    if not host.loop.joined(step.loop) or operations > MAX_GRADIENT_OPERATIONS:
+    if not host.loop.joined(step.loop) or _length(host.nodes | step.nodes) > MAX_KERNEL:
         return False
     for node in step.nodes:
         for x in filter(maker.__contains__, node.args):
@@ -192,8 +284,8 @@ def _add_needs(step: Step, needs: set[Step], steps: Sequence[Step]) -> None:
                 other.all_earlier |= bits
 
 
-def _costly_in_several(steps: Sequence[Step], stored: Stored) -> list[Node]:
-    """Values on node rows that several kernels would compute, and that are cheaper to store."""
+def _costly_in_several(steps: Sequence[Step], stored: Stored, kept: Collection[Node]) -> list[Node]:
+    """Values that several kernels would compute, and that are cheaper to store."""
     kernels: dict[Node, int] = defaultdict(int)
     for step in steps:
         for node in step.nodes:
@@ -204,14 +296,16 @@ def _costly_in_several(steps: Sequence[Step], stored: Stored) -> list[Node]:
             for_one_user[x] = max(for_one_user[x], count)
 
     def is_costly(node: Node) -> bool:
-        parts = in_order([node], lambda x: () if x in stored else row_operands(x))
-        reads = sum(width(x) for x in parts if x in stored)
+        parts = _parts(node, stored)
+        if node.per_edge:
+            return any(is_product(x) and x not in stored and x not in kept for x in parts)
+        reads = _reads(node, stored)
         return sum(x.op.cost for x in parts if x not in stored) >= COSTLY or reads >= 2 * width(
             node
         )
 
     forks = [node for node, count in kernels.items() if count > for_one_user[node]]
-    return [node for node in forks if not (node in stored or node.per_edge) and is_costly(node)]
+    return [node for node in forks if node not in stored and is_costly(node)]
 
 
 def _just_in_time(steps: Sequence[Step]) -> list[Step]:

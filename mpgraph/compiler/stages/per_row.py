@@ -13,8 +13,9 @@ from mpgraph.autograd import ops, passing
 from mpgraph.autograd.node import CONSTANT, Node, build, in_order, leaf
 from mpgraph.autograd.ops import Kind, Op, Shape
 from mpgraph.autograd.reducers import SUM, Reducer
-from mpgraph.compiler.graphs import is_reduce, is_total, rewrite, row_operands, width
+from mpgraph.compiler.graphs import is_reduce, is_total, rewrite, row_operands, width, works_by_rows
 from mpgraph.compiler.layout import Buffer, Home
+from mpgraph.compiler.library import typed_outer_sum
 from mpgraph.compiler.stages.optimise import join_reshapes
 from mpgraph.compiler.stages.partition import Step
 
@@ -29,6 +30,9 @@ SO_FAR = _own_op("so_far")  # A reduction's state, before this edge.
 # Slices and transposes: element i of the result is element `offset + i . strides` of the operand.
 VIEW = _own_op("view", Kind.MOVE)
 PAD = _own_op("pad", Kind.MOVE)  # The reverse, with zeros around it.
+# These two take a block of edges at a time: a row times `matrix`, and the sum of outer products.
+PRODUCT = Op("product", NotImplementedError, kind=Kind.PRODUCT, cost=0)
+OUTER_SUM = Op("outer_sum", NotImplementedError, kind=Kind.PRODUCT, cost=0)
 
 
 class Output(NamedTuple):
@@ -48,7 +52,7 @@ def is_flat(step: Step) -> bool:
     sizes = set()
     for node in step.nodes:
         if is_total(node):
-            fits = node.size == 1
+            fits = node.op is ops.total and node.size == 1
         else:
             moves = (ops.reshape, ops.broadcast_to, passing.as_edges)
             fits = node.op.kind is Kind.ELEMENTWISE or node.op in moves
@@ -65,12 +69,14 @@ class PerRow:
 
     def __init__(self, step: Step) -> None:
         assert step.loop
-        self.end, self.is_flat = step.loop.end or "dst", is_flat(step)
-        self._buffers: dict[tuple[Node, Home], Buffer] = {}
+        self.by_type, self.is_flat = isinstance(step.loop.end, Node), is_flat(step)
+        self.end = step.loop.end if isinstance(step.loop.end, str) else "dst"
+        self._ends: dict[str, Node] = {}  # A gather that stands for the ids at each end.
+        self.buffers: dict[tuple[Any, ...], Buffer] = {}
         self._rows: dict[Node, Node] = {}
         self._counters: dict[int, Node] = {}
         for node in step.nodes:
-            if not (is_reduce(node) or is_total(node)):
+            if works_by_rows(node):
                 self._rows[node] = self._one_row(node)
 
         outputs = []
@@ -79,6 +85,14 @@ class PerRow:
             if is_reduce(node):
                 key = *map(id, node.args), node.attrs["reducer"]
                 siblings.setdefault(key, {})[node.attrs.get("part", 0)] = node
+            elif node.op in (ops.outer_sum, typed_outer_sum):
+                home = Home.CHUNK if node.op is ops.outer_sum else Home.TARGET
+                operands, shape = self._operands(node, node.args[:2]), node.shape[-2:]
+                total = Node(OUTER_SUM, operands, {}, shape, node.dtype)
+                outputs.append(Output([self._buffer(node, home, total.size)], [total], SUM))
+            elif node.op is ops.scatter:
+                buffer = self._buffer(node, Home.SCATTERED, ids=node.args[1])
+                outputs.append(Output([buffer], self._operands(node, node.args[:1]), SUM))
             elif is_total(node):
                 outputs.append(self._reduction([node], node.args, SUM, Home.CHUNK))
             else:
@@ -94,14 +108,16 @@ class PerRow:
         for node in in_order([plain[value] for value in values]):
             _check(node)
 
-    def _buffer(self, node: Node, home: Home, size: int | None = None) -> Buffer:
+    def _buffer(self, node: Node, home: Home, size: int | None = None, ids: Any = None) -> Buffer:
         if size is None:
             size = node.size if home is Home.SHARED else 1 if self.is_flat else width(node)
-        return self._buffers.setdefault((node, home), Buffer(node, home, size, node.dtype))
+        return self.buffers.setdefault(
+            (node, home, id(ids)), Buffer(node, home, size, node.dtype, ids)
+        )
 
-    def _load(self, node: Node, home: Home, shape: Shape) -> Node:
+    def _load(self, node: Node, home: Home, shape: Shape, ids: Node | None = None) -> Node:
         shape = () if self.is_flat else shape
-        return Node(LOAD, (), {"buffer": self._buffer(node, home)}, shape, node.dtype)
+        return Node(LOAD, (), {"buffer": self._buffer(node, home, ids=ids)}, shape, node.dtype)
 
     def _operands(self, node: Node, args: Any) -> list[Node]:
         rows, operands = set(row_operands(node)), []
@@ -116,9 +132,18 @@ class PerRow:
         return operands
 
     def _one_row(self, node: Node) -> Node:
+        if node.op is passing.gather and self.by_type:
+            ids = self._ends.setdefault(node.attrs["end"], node)
+            return self._load(node.args[0], Home.LOOKED_UP, node.shape[1:], ids)
         if node.op is passing.gather:
             home = Home.OWN if node.attrs["end"] == self.end else Home.OTHER
             return self._load(node.args[0], home, node.shape[1:])
+        if node.op is ops.lookup:
+            return self._load(node.args[0], Home.LOOKED_UP, node.shape[1:], node.args[1])
+        if node.op.kind is Kind.PRODUCT:
+            matrix = self._buffer(node.args[1], Home.SHARED if node.op is ops.matmul else Home.OWN)
+            operand, attrs = self._operands(node, node.args[:1]), {"matrix": matrix, "node": node}
+            return Node(PRODUCT, operand, attrs, node.shape[1:], node.dtype).named(node.name)
         if node.op is passing.edge_ids:
             return Node(EDGE_ID, (), {}, (), node.dtype).reshape(node.shape[1:])
         args = self._operands(node, node.args)
@@ -194,7 +219,7 @@ def _check(node: Node) -> None:
         raise Unfusable("kernels have no power of integers")
     if node.op is ops.add and kind == "b":
         raise Unfusable("kernels do not add booleans")
-    if node.op.kind not in (Kind.ELEMENTWISE, Kind.FOLD, Kind.MOVE) and node.op not in _LEAVES:
+    if node.op.kind is Kind.INDEXED and node.op not in _LEAVES:
         raise Unfusable(f"kernels have no {node.op}")
 
 

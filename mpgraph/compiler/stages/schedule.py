@@ -11,7 +11,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mpgraph.autograd import ops
 from mpgraph.autograd.node import Node, in_order
@@ -20,7 +20,7 @@ from mpgraph.autograd.reducers import MAX, MIN, SUM, Reducer
 from mpgraph.compiler import layout
 from mpgraph.compiler.graphs import COSTLY
 from mpgraph.compiler.layout import PER_EDGE, Axis, Buffer, Home, View, loop_axes, view_of
-from mpgraph.compiler.stages.per_row import EDGE_ID, LOAD, PAD, VIEW, Output
+from mpgraph.compiler.stages.per_row import EDGE_ID, LOAD, OUTER_SUM, PAD, PRODUCT, VIEW, Output
 from mpgraph.runtime import native_lanes
 
 FOLDS = {ops.total: SUM, ops.largest: MAX, ops.smallest: MIN}
@@ -58,6 +58,7 @@ class Sink:
     buffers: list[Buffer]
     view: View
     reducer: Reducer | None = None
+    product: Node | None = None  # If so, `values` are its operands, and it is a stage by itself.
 
     @property
     def is_per_edge(self) -> bool:
@@ -80,13 +81,70 @@ class Tiling(NamedTuple):
     prefetch_ahead: int
 
 
-def is_indexed(buffer: Buffer, ordered: bool) -> bool:
-    """Whether its rows are reached through an index array, and so in no order."""
-    return buffer.home is Home.OTHER or (buffer.home is Home.EDGE and not ordered)
+class Order(NamedTuple):
+    """How the walk meets the rows of per-edge arrays.
+
+    Attributes:
+        is_given: Whether it takes the edges in the user's order.
+        indexes: For each array whose rows are in another order than the walk's, the index array
+            that finds them: "edge_ids" or "places".
+    """
+
+    is_given: bool
+    indexes: dict[Node, str]
+
+    def through(self, buffer: Buffer) -> str | Node | None:
+        """The index array through which a buffer's rows are reached, if they are."""
+        if buffer.home is Home.EDGE:
+            return self.indexes.get(buffer.node)
+        return "others" if buffer.home is Home.OTHER else buffer.ids
+
+    def jumps(self, buffer: Buffer) -> bool:
+        return self.through(buffer) is not None
+
+
+class ProductStage:
+    """A matrix product over a block of edges. A tile of its result stays in the registers.
+
+    Attributes:
+        matrix: What each row of the operand is multiplied by. Without one, the stage sums the
+            outer products of its two operands' rows.
+        tile: How many rows and lanes of the result are taken at a time.
+    """
+
+    def __init__(self, sink: Sink) -> None:
+        node: Any = sink.product
+        self.sinks, self.node, self.matrix = [sink], node, node.attrs.get("matrix")
+        self.operands = [term.buffer for term in sink.values if term.buffer]
+        [self.result], self.terms = sink.buffers, ()
+        self.written, self.columns = {self.result}, node.shape[-1]
+        self.inner = node.args[0].shape[-1]
+        self.reads = [(b, layout.NO_VIEW) for b in (*self.operands, self.matrix) if b]
+        lanes = native_lanes() * 4 // node.dtype.itemsize
+        vectors = math.ceil(self.columns / lanes)
+        self.work_per_edge = node.args[0].size * vectors // 2 + 1
+        # The sums and one row of the other factor fill the registers: 32 with AVX-512, else 16.
+        tiles = (
+            [(6, 4), (8, 3), (8, 2), (8, 1)]
+            if native_lanes() == 16
+            else [(6, 2), (4, 3), (4, 2), (8, 1)]
+        )
+
+        def time(tile: tuple[int, int]) -> float:
+            rows, wide = tile
+            widths = [wide] * (vectors // wide) + [vectors % wide] * bool(vectors % wide)
+            # Fewer than about nine sums leave the CPU waiting for the last one.
+            per_row = sum(max(rows * each, 9) for each in widths) / rows
+            return per_row * (
+                1 if self.matrix else math.ceil(self.inner / rows) * rows / self.inner
+            )
+
+        rows, wide = min(tiles, key=time)
+        self.tile = rows, min(wide * lanes, self.columns)
 
 
 class Stage:
-    def __init__(self, sinks: list[Sink], ordered: bool) -> None:
+    def __init__(self, sinks: list[Sink], order: Order) -> None:
         self.sinks = sinks
         self.written = {buffer for sink in sinks for buffer in sink.buffers}
         self.terms = in_order([x for sink in sinks for x in sink.values], self.operands)
@@ -95,17 +153,17 @@ class Stage:
         ]
         accesses = self.reads + [(buffer, sink.view) for sink in sinks for buffer in sink.buffers]
         cost = sum(term.node.op.cost for term in self.terms if not term.buffer)
-        self.tiling = self._choose_tiling(accesses, cost, ordered)
+        self.tiling = self._choose_tiling(accesses, cost, order)
         loads = sum(buffer.home in PER_EDGE for buffer, _ in accesses)
         vectors = math.ceil(math.prod(sinks[0].axes) / native_lanes())
-        gathers = any(is_indexed(buffer, ordered) for buffer, _ in accesses)
+        gathers = any(order.jumps(buffer) for buffer, _ in accesses)
         self.work_per_edge = max(1, (cost + 3 * loads) * vectors // self.tiling.edges + 4 * gathers)
 
     def operands(self, term: Term) -> Sequence[Term]:
         return term.args if not term.buffer or term.buffer in self.written else ()
 
     def _choose_tiling(
-        self, accesses: list[tuple[Buffer, View]], cost: int, ordered: bool
+        self, accesses: list[tuple[Buffer, View]], cost: int, order: Order
     ) -> Tiling:
         lanes, shape = native_lanes(), self.sinks[0].axes
         states = sum(len(sink.buffers) for sink in self.sinks if not sink.is_per_edge)
@@ -118,9 +176,10 @@ class Stage:
 
         # A narrow stage would leave most lanes idle, so it takes several edges at a time.
         per_edge = [(buffer, view) for buffer, view in accesses if buffer.home in PER_EDGE]
-        indexed = [buffer for buffer, _ in per_edge if is_indexed(buffer, ordered)]
+        indexed = [buffer for buffer, _ in per_edge if order.jumps(buffer)]
         whole_rows = all(b.width == (width if lane.stride(view) else 1) for b, view in per_edge)
         any_order = all(not sink.reducer or sink.reducer.ufunc for sink in self.sinks)
+        any_order &= all(buffer.home is not Home.SCATTERED for buffer in self.written)
         edges = 1
         if lane.tile == width and whole_rows and any_order and (cost >= COSTLY or not indexed):
             most = min(lanes // width, 8 if indexed else lanes)
@@ -130,28 +189,45 @@ class Stage:
         return Tiling(axes, edges, prefetch_from, PREFETCH_AHEAD)
 
 
+def needs_node(stage: Stage | ProductStage) -> bool:
+    """Whether it reads or writes a row of the node whose edges are being walked."""
+    buffers = [*(buffer for buffer, _ in stage.reads), *stage.written]
+    return any(buffer.home in (Home.OWN, Home.TARGET) for buffer in buffers)
+
+
 class Schedule:
-    """`ordered` says that the walk meets the edges in the order of the per-edge arrays.
+    """The stages of a kernel.
 
     Attributes:
         arrays: A buffer for each array that the kernel takes: its inputs, then what is `written`.
+        reuses: For some scratch, an earlier one whose memory it takes over.
+        in_blocks: Whether each stage takes a block of several nodes, as a product needs.
         pauses: The numbers of stages after which a later one reads a node's finished reduction.
         padded: The scratch that is zero wherever no stage writes.
     """
 
-    def __init__(self, outputs: Sequence[Output], ordered: bool) -> None:
-        self.ordered = ordered
+    def __init__(self, outputs: Sequence[Output], order: Order) -> None:
+        self.order = order
         self._nodes = in_order([value for output in outputs for value in output.values])
-        self._kept: set[Node] = set()
+        self._products = [node for node in self._nodes if node.op.kind is Kind.PRODUCT]
+        operands = {x for node in self._products for x in node.args}
+        self._in_memory = operands.union(self._products)
+        self._kept = {x for x in operands if x.op.kind is Kind.ELEMENTWISE}
         self._make_stages(outputs)
         if repeated := self._costly_in_several_stages():
-            self._kept = repeated
+            self._kept |= repeated
             self._make_stages(outputs)
         read = [buffer for stage in self.stages for buffer, _ in stage.reads]
         self.written = {b.node: b for x in self.stages for sink in x.sinks for b in sink.buffers}
         self.read = list(dict.fromkeys(read))
         inputs = {buffer.node: buffer for buffer in read if buffer.node not in self.written}
         self.arrays = inputs | self.written
+        # A stage that needs no node fills its vectors better if it need not stop at each one's end.
+        is_narrow = any(
+            x.tiling.edges > 1 and not needs_node(x) for x in self.stages if type(x) is Stage
+        )
+        self.in_blocks = bool(self._products) or (is_narrow and any(map(needs_node, self.stages)))
+        self.reuses = self._reused_scratch()
         own = {buffer.node for buffer in read if buffer.home is Home.OWN}
         self.pauses = [
             number
@@ -159,28 +235,85 @@ class Schedule:
             if any(buffer.home is Home.TARGET and buffer.node in own for buffer in stage.written)
         ]
 
+    def _reused_scratch(self) -> dict[Node, Node]:
+        """Scratch that no later stage reads is used again, so that a block stays in the cache."""
+        last_read = {b: i for i, stage in enumerate(self.stages) for b, _ in stage.reads}
+        busy_until: dict[Buffer, int] = {}
+        reuses: dict[Node, Node] = {}
+        for i, stage in enumerate(self.stages):
+            for new in (buffer for sink in stage.sinks for buffer in sink.buffers):
+                if new.home is not Home.SCRATCH or new in busy_until or new.node in reuses:
+                    continue
+                free = [old for old, last in busy_until.items() if last < i]
+                old = next((x for x in free if (x.width, x.dtype) == (new.width, new.dtype)), new)
+                busy_until[old] = last_read.get(new, i)
+                if old is not new:
+                    reuses[new.node] = old.node
+        return reuses
+
+    def only_for_product(self, stage: "Stage | ProductStage") -> Any:
+        """The result of the product that is this stage's only purpose, if there is one."""
+        if isinstance(stage, ProductStage):
+            return stage.result
+        readers = [x for x in self.stages if any(b in stage.written for b, _ in x.reads)]
+        is_private = all(buffer.home is Home.SCRATCH for buffer in stage.written)
+        is_for_one = is_private and len(readers) == 1 and isinstance(readers[0], ProductStage)
+        return readers[0].sinks[0].buffers[0] if is_for_one else None
+
     def _make_stages(self, outputs: Sequence[Output]) -> None:
         self.padded: set[Buffer] = set()
         self._scratch: dict[Node, Buffer] = {}
         self._terms: dict[tuple[Node, View, Shape], Term] = {}
         self._sinks: list[Sink] = []
         self._costs = self._costs_per_edge(0)
+        # What a product reads or writes may as well lie in the output array, if it is one.
+        self._homes = {
+            values[0]: buffers[0]
+            for buffers, values, _ in outputs
+            if values[0] in self._in_memory
+            and (values[0].op is PRODUCT or values[0].op.kind is Kind.ELEMENTWISE)
+            and buffers[0].home is Home.EDGE
+            and not self.order.jumps(buffers[0])
+        }
         for buffers, values, reducer in outputs:
+            if self._homes.get(values[0]) is buffers[0]:
+                self._rows_of(values[0])
+                continue
+            if values[0].op is OUTER_SUM:
+                self._sinks.append(self._product(values[0], buffers[0]))
+                continue
             terms = [self._whole(value) for value in values]
             shape = values[0].shape
             self._sinks.append(Sink(loop_axes(shape), terms, buffers, view_of(shape), reducer))
-        self.stages = [Stage(sinks, self.ordered) for sinks in self._grouped()]
+        self.stages = [
+            Stage(sinks, self.order) if sinks[0].product is None else ProductStage(sinks[0])
+            for sinks in self._grouped()
+        ]
+
+    def _rows_of(self, node: Node) -> Term:
+        """A term for whole rows that lie one after another in memory, as a product needs them."""
+        source = node.args[0] if node.op is ops.reshape else node
+        buffer = source.attrs["buffer"] if source.op is LOAD else None
+        if not (buffer and buffer.home is Home.EDGE and not self.order.jumps(buffer)):
+            buffer = self._from_scratch(node, view_of(node.shape), loop_axes(node.shape)).buffer
+        return Term(node, buffer=buffer)
+
+    def _product(self, node: Node, result: Buffer) -> Sink:
+        operands = [self._rows_of(x) for x in node.args]
+        return Sink((), operands, [result], layout.NO_VIEW, SUM, node)
 
     def _costs_per_edge(self, gather_cost: int) -> dict[Node, int]:
         """For each value that varies from edge to edge, what computing it again would cost."""
         costs: dict[Node, int] = {}
         for node in self._nodes:
             if node.op is EDGE_ID or (node.op is LOAD and node.attrs["buffer"].home in PER_EDGE):
-                is_gather = node.op is LOAD and is_indexed(node.attrs["buffer"], self.ordered)
+                is_gather = node.op is LOAD and self.order.jumps(node.attrs["buffer"])
                 costs[node] = gather_cost * is_gather
             elif varying := set(node.args) & costs.keys():
                 inside = sum(costs[x] for x in varying if x not in self._kept)
-                costs[node] = 0 if node.op.kind is Kind.FOLD else node.op.cost + inside
+                costs[node] = (
+                    0 if node.op.kind in (Kind.FOLD, Kind.PRODUCT) else node.op.cost + inside
+                )
         return costs
 
     def _costly_in_several_stages(self) -> set[Node]:
@@ -235,18 +368,27 @@ class Schedule:
     def _from_scratch(self, node: Node, view: View, axes: Shape) -> Term:
         """Have earlier stages put `node` into scratch, and read it there."""
         if node not in self._scratch:
-            self._scratch[node] = Buffer(node, Home.SCRATCH, node.size, node.dtype)
+            scratch = Buffer(node, Home.SCRATCH, self._row_length(node), node.dtype)
+            self._scratch[node] = self._homes.get(node, scratch)
             self._sinks += self._writers(node, self._scratch[node])
         buffer = self._scratch[node]
         [writer, *_] = (sink for sink in self._sinks if sink.buffers[0] is buffer)
         is_same = node.op.kind is Kind.ELEMENTWISE and (writer.axes, writer.view) == (axes, view)
         return Term(node, writer.values if is_same else (), buffer, view)
 
+    def _row_length(self, node: Node) -> int:
+        """A product runs down a column. At a large power of two apart, rows evict one another."""
+        is_operand = node in self._in_memory and node.op is not PRODUCT and node.ndim == 1
+        is_aligned = node.size * node.dtype.itemsize % 256 == 0
+        return node.size + 64 // node.dtype.itemsize * (is_operand and is_aligned)
+
     def _writers(self, node: Node, buffer: Buffer) -> list[Sink]:
         def write(part: Node, view: View, reducer: Reducer | None = None) -> Sink:
             return Sink(loop_axes(part.shape), [self._whole(part)], [buffer], view, reducer)
 
-        first = node.args[0]
+        first = node.args[0] if node.args else node
+        if node.op is PRODUCT:
+            return [self._product(node, buffer)]
         if node.op.kind is Kind.FOLD:
             strides = layout.broadcast_strides(node.shape, first.shape)
             return [write(first, view_of(first.shape, strides), FOLDS[node.op])]
@@ -269,12 +411,12 @@ class Schedule:
         waiting = list(self._sinks)
         reads = {sink: _reads(sink.values) for sink in waiting}
 
-        def runnable(axes: Shape) -> list[Sink]:
+        def runnable(axes: Any) -> list[Sink]:
             unwritten = {buffer.node for sink in waiting for buffer in sink.buffers}
             chosen: list[Sink] = []
             for sink in waiting:
                 at_hand = {other.buffers[0] for other in chosen}
-                if sink.axes == axes and all(
+                if (sink if sink.product is not None else sink.axes) == axes and all(
                     x.buffer
                     and (x.buffer.node not in unwritten or (x.args and x.buffer in at_hand))
                     for x in reads[sink]
@@ -283,12 +425,16 @@ class Schedule:
             return chosen
 
         def merit(group: list[Sink]) -> tuple[bool, int]:
-            completes_its_shape = len(group) == sum(sink.axes == group[0].axes for sink in waiting)
+            completes_its_shape = len(group) == sum(
+                x.axes == group[0].axes and x.product is None for x in waiting
+            )
             return completes_its_shape, math.prod(group[0].axes)
 
         while waiting:
+            # A product goes first, since it may let a stage take in more.
+            products = filter(None, (runnable(x) for x in waiting if x.product is not None))
             shapes = dict.fromkeys(sink.axes for sink in waiting)
-            group = max(filter(None, map(runnable, shapes)), key=merit)
+            group = next(products, None) or max(filter(None, map(runnable, shapes)), key=merit)
             waiting = [sink for sink in waiting if sink not in group]
             yield group
 

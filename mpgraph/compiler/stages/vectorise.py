@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpgraph.autograd import ops
-from mpgraph.autograd.node import CONSTANT, Node
+from mpgraph.autograd.node import CONSTANT
 from mpgraph.compiler.layout import PER_EDGE, Buffer, Home, View
 from mpgraph.compiler.loops import (
     OTHER,
@@ -27,7 +27,7 @@ from mpgraph.compiler.loops import (
     Variable,
 )
 from mpgraph.compiler.stages.per_row import EDGE_ID, SO_FAR
-from mpgraph.compiler.stages.schedule import Schedule, Sink, Stage, Term, is_indexed
+from mpgraph.compiler.stages.schedule import ProductStage, Schedule, Sink, Stage, Term, needs_node
 
 # Every kernel's first arguments, after `chunk` and `worker`. Its buffers follow.
 COMMON_ARGUMENTS = {
@@ -35,6 +35,7 @@ COMMON_ARGUMENTS = {
     **dict.fromkeys(["chunks", "indptr", "nodes", "targets"], "int64"),
     **dict.fromkeys(["others", "edge_ids"], "int32"),
 }
+IN_SCRATCH, KEEP, KEPT = range(3)
 LONGEST_INLINED = 3  # Operations. A longer expression gets a line of its own.
 ROW_NAMES = {Home.OWN: "{}_{own}", Home.OTHER: "{}_{other}", Home.SHARED: "{}"}
 ARRAY_NAMES = {Home.SCRATCH: "{}_scratch", Home.SHARED: "{}_in"}
@@ -76,36 +77,157 @@ def _full(value: Any, count: int, dtype: Any) -> Code:
     return Code("full({}, {}, {})", value, count, _type_name(dtype))
 
 
-def _index_array(buffer: Buffer) -> str:
-    return "others" if buffer.home is Home.OTHER else "edge_ids"
+class Vectoriser:
+    """A whole kernel. Its arguments are those in COMMON_ARGUMENTS, and then the attributes below.
+
+    Attributes:
+        indexes: The index arrays beyond the common ones: "blocks", "places", or a lookup's ids.
+        arrays: The schedule's arrays.
+        modes: For each product in scratch, whether to leave it there (IN_SCRATCH), or whether the
+            array has a row for every edge, which is to be written (KEEP) or has been (KEPT).
+    """
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.before: list[Statement] = []  # What is the same for all rows.
+        buffers = [*schedule.read, *schedule.written.values()]
+        used = [schedule.order.through(buffer) for buffer in buffers]
+        used += ["blocks"] * schedule.in_blocks
+        self.indexes: dict[Any, Any] = {
+            x: x if isinstance(x, str) else Variable("{}_ids", x)
+            for x in used
+            if x is not None and x not in COMMON_ARGUMENTS
+        }
+        self.arrays = {
+            node: Variable(ARRAY_NAMES.get(buffer.home, "{}"), node)
+            for node, buffer in schedule.arrays.items()
+        }
+        products = [stage.result for stage in schedule.stages if isinstance(stage, ProductStage)]
+        self.modes = {b: Variable("{}_mode", b.node) for b in products if b.home is Home.SCRATCH}
+        self.bases: dict[Buffer, Any] = {b: Variable("{}_base", b.node) for b in self.modes}
+        loop = self._over_blocks() if schedule.in_blocks else self._over_rows(buffers)
+        own = [*self.indexes.values(), *self.arrays.values(), *self.modes.values()]
+        self.function = Function(["chunk", "worker", *COMMON_ARGUMENTS, *own], [*self.before, loop])
+
+    def index(self, buffer: Buffer) -> Any:
+        index = self.schedule.order.through(buffer)
+        return self.indexes.get(index, index)
+
+    def row(self, buffer: Buffer, e: Any = "e") -> Any:
+        """Edge e's row in a buffer that the walk goes through in order."""
+        return e if buffer.home is Home.EDGE else Code("{} + {}", self.bases.get(buffer, "base"), e)
+
+    def _over_rows(self, buffers: list[Buffer]) -> For:
+        body = _start_of_row(buffers)
+        if any(buffer.home is Home.SCRATCH for buffer in buffers):
+            body.append(Assign("base", "worker * room - first"))
+        for number, stage in enumerate(self.schedule.stages, 1):
+            body += self._statements(stage) + self._pause(number)
+        return For("row", Code("range(chunks[2 * chunk], chunks[2 * chunk + 1])"), body)
+
+    def _over_blocks(self) -> For:
+        body: list[Statement] = [
+            Assign("start, stop", "indptr[blocks[block]], indptr[blocks[block + 1]]"),
+            Assign("base", "worker * room - start"),
+        ]
+        for buffer, mode in self.modes.items():
+            body.append(
+                Assign(self.bases[buffer], Code(f"base if {{}} == {IN_SCRATCH} else 0", mode))
+            )
+        for number, stage in enumerate(self.schedule.stages, 1):
+            title, *statements = self._statements(stage)
+            buffers = [*(buffer for buffer, _ in stage.reads), *stage.written]
+            if needs_node(stage):
+                rows = Code("range(blocks[block], blocks[block + 1])")
+                statements = [For("row", rows, _start_of_row(buffers) + statements)]
+            else:
+                statements.insert(0, Assign("first, last", "start, stop"))
+            if skips := self.modes.get(self.schedule.only_for_product(stage)):
+                statements = [If(Code(f"{{}} != {KEPT}", skips), statements)]
+            body += [title, *statements, *self._pause(number)]
+        return For("block", Code("range(chunks[2 * chunk], chunks[2 * chunk + 1])"), body)
+
+    def _pause(self, number: int) -> list[Statement]:
+        pause = If(Code("stages == {}", number), [Code("continue")])
+        return [pause] if number in self.schedule.pauses else []
+
+    def _statements(self, stage: Stage | ProductStage) -> list[Statement]:
+        if isinstance(stage, Stage):
+            return StageVectoriser(stage, self).statements()
+        rows, lanes = stage.tile
+        whole = stage.columns // lanes * lanes
+        title = Code(
+            f"Find {{}}, {rows} x {lanes} numbers at a time.", self.arrays[stage.result.node]
+        )
+        tiles = For("f", Code("range(0, {}, {})", whole, lanes), [self._tiles(stage, "f", lanes)])
+        rest = [self._tiles(stage, whole, stage.columns - whole)] if whole < stage.columns else []
+        return [Comment(title), tiles, *rest]
+
+    def _tiles(self, stage: ProductStage, f: Any, lanes: int) -> For:
+        """Some columns of out[i, f] = sum over k of a[i, k] * b[k, f], a few rows i at a time."""
+        a, b, out = stage.operands[0], stage.matrix or stage.operands[1], stage.result
+        per_edge = (
+            stage.node.args[0].size // stage.inner
+        )  # Each edge has several rows if it has heads.
+        edges = [Code("{} * {}", e, per_edge) if per_edge > 1 else e for e in ("first", "last")]
+        i_range, k_range = (edges, (0, stage.inner)) if stage.matrix else ((0, stage.inner), edges)
+
+        def at(buffer: Buffer, row: Any, width: int, column: Any) -> tuple[Variable, Code]:
+            starts = {Home.OWN: OWN, Home.TARGET: "target", Home.CHUNK: "chunk"}
+            start = (
+                self.bases.get(buffer, "base")
+                if buffer.home is Home.SCRATCH
+                else starts.get(buffer.home)
+            )
+            width = buffer.width // per_edge if buffer.home in PER_EDGE else width
+            within = Code("{} * {} + {}", row, width, column)
+            return self.arrays[buffer.node], Code(
+                "{} * {} + {}", start, buffer.width, within
+            ) if start else within
+
+        # Rows past the end repeat the last one, and so store the same numbers again.
+        rows: list[Any] = ["i", *(Variable(f"i{n}") for n in range(1, stage.tile[0]))]
+        sums, b_row = [Variable(f"sum{n}") for n in range(len(rows))], Variable("{}_k", b.node)
+        body: list[Statement] = [
+            Assign(row, Code("min(i + {}, {} - 1)", n, i_range[1]))
+            for n, row in enumerate(rows)
+            if n
+        ]
+        body.append(Code(" = ".join(["{}"] * (len(sums) + 1)), *sums, _full(0, lanes, out.dtype)))
+        inner: list[Statement] = [
+            Assign(b_row, Code("load({}, {}, {})", *at(b, "k", stage.columns, f), lanes))
+        ]
+        for row, total in zip(rows, sums):
+            place = at(a, row, stage.inner, "k") if stage.matrix else at(a, "k", stage.inner, row)
+            inner.append(
+                Assign(total, Code("{} * {}", Code("load({}, {}, 1)", *place), b_row), "+=")
+            )
+        body.append(For("k", Code("range({}, {})", *k_range), inner))
+        places = [at(out, row, stage.columns, f) for row in rows]
+        if out.home is Home.CHUNK:
+            body += [
+                Assign(x, Code("load({}, {}, {})", *p, lanes), "+=") for x, p in zip(sums, places)
+            ]
+        body += [Code("store({}, {}, {})", *place, total) for total, place in zip(sums, places)]
+        return For("i", Code("range({}, {}, {})", *i_range, len(rows)), body)
 
 
-def vectorise(schedule: Schedule) -> Function:
-    arrays = {x: Variable(ARRAY_NAMES.get(b.home, "{}"), x) for x, b in schedule.arrays.items()}
-    homes = {buffer.home for buffer in (*schedule.read, *schedule.written.values())}
-    row: list[Statement] = [Assign("first, last", "indptr[row], indptr[row + 1]")]
-    if Home.OWN in homes:
-        row.append(Assign(OWN, "nodes[row]"))
-    if Home.TARGET in homes:
-        row.append(Assign("target", "targets[row]"))
-    if Home.SCRATCH in homes:
-        row.append(Assign("base", "worker * room - first"))
-    before: list[Statement] = []
-    for number, stage in enumerate(schedule.stages, 1):
-        row += StageVectoriser(stage, schedule, arrays, before).statements()
-        if number in schedule.pauses:
-            row.append(If(Code("stages == {}", number), [Code("continue")]))
-    rows = For("row", Code("range(chunks[2 * chunk], chunks[2 * chunk + 1])"), row)
-    return Function(["chunk", "worker", *COMMON_ARGUMENTS, *arrays.values()], [*before, rows])
+def _start_of_row(buffers: list[Buffer]) -> list[Statement]:
+    homes = {buffer.home for buffer in buffers}
+    return [
+        Assign("first, last", "indptr[row], indptr[row + 1]"),
+        *[Assign(OWN, "nodes[row]")] * (Home.OWN in homes),
+        *[Assign("target", "targets[row]")] * (Home.TARGET in homes),
+    ]
 
 
 class StageVectoriser:
     """One stage: for each tile, what is the same for all edges, the edge loop, and the results."""
 
-    def __init__(
-        self, stage: Stage, schedule: Schedule, arrays: dict[Node, Variable], before: list[Any]
-    ) -> None:
-        self.stage, self.schedule, self.arrays = stage, schedule, arrays
+    def __init__(self, stage: Stage, kernel: Vectoriser) -> None:
+        self.stage, self.kernel, self.schedule = stage, kernel, kernel.schedule
+        self.arrays, before = kernel.arrays, kernel.before
+        self.ids: dict[Any, Variable] = {}  # For each index array, this edge's entry.
         axes, self.edges, _, _ = stage.tiling
         *_, self.group, self.lane = axes
         self.groups = self.edges if self.edges > 1 else self.group.tile
@@ -154,32 +276,31 @@ class StageVectoriser:
         fetches: list[Statement] = []
         for buffer, view in self.indexed:
             groups, lanes = self._extent(buffer, view)
-            at = self._address(buffer, view, f"{_index_array(buffer)}[ahead]")
+            ids = self.kernel.index(buffer)
+            at = self._address(buffer, view, Code("{}[ahead]", ids))
             count = lanes if edges > 1 else groups * lanes
             fetches.append(Code("prefetch({}, {}, {})", self.arrays[buffer.node], at, count))
-        ids = _index_array(buffer)
         if edges > 1:
             span = Code("range(e + {}, min(e + {}, len({})))", ahead, ahead + edges, ids)
             return [If(Code("footprint > {}", prefetch_from), [For("ahead", span, fetches)])]
         later = Assign("ahead", Code("min(e + {}, len({}) - 1)", ahead, ids))
-        homes = {buffer.home for buffer, _ in self.indexed}
         return [
             If(Code("footprint > {}", prefetch_from), [later, *fetches]),
-            *[Assign(OTHER, "others[e]")] * (Home.OTHER in homes),
-            *[Assign("i", "edge_ids[e]")] * (Home.EDGE in homes),
+            *(Assign(entry, Code("{}[e]", ids)) for ids, entry in self.ids.items()),
         ]
 
+    def _row(self, buffer: Buffer) -> Any:
+        if (ids := self.kernel.index(buffer)) is not None:
+            return self.ids.setdefault(ids, OTHER if ids == "others" else Variable("i"))
+        if buffer.home in PER_EDGE:
+            return self.kernel.row(buffer)
+        return {Home.OWN: OWN, Home.TARGET: "target", Home.CHUNK: "chunk"}.get(buffer.home)
+
     def _address(self, buffer: Buffer, view: View, row: Any = None) -> Code:
-        rows = {
-            Home.SHARED: None,
-            Home.OWN: OWN,
-            Home.TARGET: "target",
-            Home.CHUNK: "chunk",
-            Home.OTHER: OTHER,
-            Home.EDGE: "e" if self.schedule.ordered else "i",
-            Home.SCRATCH: Code("base + e"),
-        }
-        steps = [(row or rows[buffer.home], buffer.width)]
+        steps = [(row or self._row(buffer), buffer.width)]
+        if buffer.home is Home.SCATTERED:
+            copy = Code("len({}) // (len(chunks) // 2) * chunk", self.arrays[buffer.node])
+            steps.append((self._assign(Variable("copy"), Tile(copy, scope=Scope.KERNEL)).code, 1))
         steps += [(counter, axis.stride(view)) for counter, axis in self.loops.items()]
         steps = [(counter, step) for counter, step in steps if counter and step]
         terms = ["{}" if step == 1 else f"{{}} * {step}" for _, step in steps]
@@ -194,11 +315,11 @@ class StageVectoriser:
     def _transfer(self, buffer: Buffer, view: View, stored: Any = None) -> Code:
         """Loads a tile, or stores one."""
         array, (groups, lanes) = self.arrays[buffer.node], self._extent(buffer, view)
-        if is_indexed(buffer, self.schedule.ordered):
+        if self.schedule.order.jumps(buffer):
             self.indexed[buffer, view] = None
             if self.edges > 1:
                 call = ("scatter" if stored else "gather") + "({}, {}, e, last, {}, {})"
-                return Code(call, array, _index_array(buffer), groups, stored or lanes)
+                return Code(call, array, self.kernel.index(buffer), groups, stored or lanes)
         left = f", (last - e) * {lanes}" if self.edges > 1 and buffer.home is Home.EDGE else ""
         call = f"{'store' if stored else 'load'}({{}}, {{}}, {{}}{left})"
         return Code(call, array, self._address(buffer, view), stored or groups * lanes)
@@ -223,7 +344,11 @@ class StageVectoriser:
             return Tile(self.states[node.attrs["buffer"]], self.groups, self.lane.tile, Scope.EDGE)
         if node.op is EDGE_ID:
             left = ", last - e" * (self.edges > 1)
-            ids = "arange(e, {})" if self.schedule.ordered else f"load(edge_ids, e, {{}}{left})"
+            ids = (
+                "arange(e, {})"
+                if self.schedule.order.is_given
+                else f"load(edge_ids, e, {{}}{left})"
+            )
             code = Code("cast({}, uint32)", Code(ids, self.edges))
             return self._assign(Variable("edge_id"), Tile(code, self.edges, scope=Scope.EDGE))
         tile = self._operation(term)
@@ -282,7 +407,11 @@ class StageVectoriser:
 
     def _write(self, sink: Sink) -> None:
         [buffer], code = sink.buffers, self._whole_tile(sink.values[0])
-        if sink.reducer:
+        if buffer.home is Home.SCATTERED:
+            code = Code(
+                "{} + {}", self._transfer(buffer, sink.view), self._without_overlap(code, 0)
+            )
+        elif sink.reducer:
             combine: Any = sink.reducer.combine
             groups, lanes = self._extent(buffer, sink.view)
             partial = self._folds_across_tiles(sink)

@@ -1,5 +1,6 @@
 """Printing the loop form as Numba source, in the vocabulary of `mpgraph.runtime.primitives`."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -7,14 +8,6 @@ from mpgraph.autograd.node import Node
 from mpgraph.autograd.text import Names
 from mpgraph.compiler import loops
 from mpgraph.compiler.loops import Assign, Code, Comment, For, Function, If, Statement, Variable
-
-RESERVED = """
-    chunk worker room footprint stages chunks indptr nodes targets others edge_ids
-    row base target first last ahead e i j g f g_new f_new inf nan range len min
-    load store gather scatter prefetch full arange repeat tile cast where
-    maximum minimum larger fold_add fold_multiply fold_maximum fold_minimum fold_larger
-    random_bits abs exp expm1 log log1p sqrt sin cos tanh power normal_cdf
-""".split()  # noqa: SIM905
 
 
 class Writer:
@@ -24,13 +17,16 @@ class Writer:
     kernels that differ only in their names are compiled once.
     """
 
-    def __init__(self, labels: Mapping[Node, str] | None = None, end: str = "dst") -> None:
-        self.labels = labels
+    def __init__(
+        self, function: Function, labels: Mapping[Node, str] | None = None, end: str = "dst"
+    ) -> None:
+        self.function, self.labels = function, labels
         self.ends = dict(zip("vu" if end == "dst" else "uv", (loops.OWN, loops.OTHER)))
         self.given: dict[Variable, str] = {variable: name for name, variable in self.ends.items()}
-        self.names = Names([*RESERVED, *self.ends])
+        self.names = Names([*_fixed_words(function), *self.ends])
 
-    def function(self, name: str, function: Function) -> str:
+    def source(self, name: str) -> str:
+        function = self.function
         header = f"def {name}({', '.join(map(self.text, function.parameters))}):"
         return "\n".join([header, *self.block(function.body)]) + "\n"
 
@@ -54,7 +50,7 @@ class Writer:
             return self.given.get(x) or self.given.setdefault(x, self.names.new(self._wish(x)))
         if not isinstance(x, Code):
             return f"({x})" if is_operand and str(x).startswith("-") else str(x)
-        is_call = x.template.endswith(")") and x.template[0].isalpha()
+        is_call = x.template.endswith("]") or (x.template.endswith(")") and x.template[0].isalpha())
         text = x.template.format(*(self.text(arg, not is_call) for arg in x.args))
         return f"({text})" if is_operand and not is_call else text
 
@@ -64,3 +60,12 @@ class Writer:
             label = self.labels.get(node, node.name)
         own, other = self.ends
         return variable.wish.format(label or "t", own=own, other=other)
+
+
+def _fixed_words(x: Any) -> set[str]:
+    """The names that are spelled out in the statements, and so are not free for a variable."""
+    if isinstance(x, str):
+        return set(re.findall(r"\w+", x))
+    parts = (x.template, *x.args) if isinstance(x, Code) else x
+    is_code = isinstance(parts, tuple | list) and not isinstance(x, Comment)
+    return set().union(*map(_fixed_words, parts)) if is_code else set()
