@@ -520,32 +520,28 @@ concat = Op(
 )
 split: Op = _move("split", _split, _split_grad)
 
+
+def _indexing(take_name: str, put_name: str, **of_put: Any) -> tuple[Op, Op]:
+    """`x[key]`, and its gradient, which adds values to zeros at `key`."""
+    take: Op = Op(
+        take_name,
+        lambda x, key, shape: x[key],
+        [lambda g, out, x, key, shape: put(g, key, shape=x.shape), None],
+        kind=Kind.INDEXED,
+    )
+    put: Op = Op(
+        put_name,
+        _zeros_with,
+        [lambda g, out, x, key, shape: take(g, key, shape=x.shape), None],
+        kind=Kind.INDEXED,
+        **of_put,
+    )
+    return take, put
+
+
 # `key` is an operand: a 1-D array of row ids for `lookup`, and any NumPy index for `index`.
-lookup: Op = Op(
-    "lookup",
-    lambda x, ids, shape: x[ids],
-    [lambda g, out, x, ids, shape: scatter(g, ids, shape=x.shape), None],
-    kind=Kind.INDEXED,
-)
-scatter: Op = Op(
-    "scatter",
-    _zeros_with,
-    [lambda g, out, x, ids, shape: lookup(g, ids, shape=x.shape), None],
-    kind=Kind.INDEXED,
-    per_edge=False,
-)
-index: Op = Op(
-    "index",
-    lambda x, key, shape: x[key],
-    [lambda g, out, x, key, shape: unindex(g, key, shape=x.shape), None],
-    kind=Kind.INDEXED,
-)
-unindex: Op = Op(
-    "unindex",
-    _zeros_with,
-    [lambda g, out, x, key, shape: index(g, key, shape=x.shape), None],
-    kind=Kind.INDEXED,
-)
+lookup, scatter = _indexing("lookup", "scatter", per_edge=False)
+index, unindex = _indexing("index", "unindex")
 
 
 # ---- Matrix products
