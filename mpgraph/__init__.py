@@ -4,12 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from mpgraph import math, optim
-from mpgraph.autograd.random import seed
+from mpgraph.autograd.random import get_rng_state, seed, set_rng_state
 from mpgraph.autograd.reducers import Reducer
 from mpgraph.compiler.report import explain
 from mpgraph.graph import BiGraph, Graph, HeterGraph, Message
 from mpgraph.graph.message import sequence_pool, sequence_softmax
 from mpgraph.runtime import backend, get_num_threads, set_num_threads
+from mpgraph.state_file import load, save
 from mpgraph.teaching import walkthrough
 from mpgraph.tensor import Tensor, checkpoint, custom_op, grad, gradcheck, no_grad
 from mpgraph.tensor.functions import (
@@ -63,9 +64,11 @@ __all__ = [
     "explain",
     "gelu",
     "get_num_threads",
+    "get_rng_state",
     "grad",
     "gradcheck",
     "leaky_relu",
+    "load",
     "log",
     "log_softmax",
     "math",
@@ -75,10 +78,12 @@ __all__ = [
     "no_grad",
     "optim",
     "relu",
+    "save",
     "seed",
     "sequence_pool",
     "sequence_softmax",
     "set_num_threads",
+    "set_rng_state",
     "sigmoid",
     "silu",
     "sin",

@@ -4,9 +4,10 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,34 @@ def seed(n: int) -> None:
     global _seed, _fork_numbers
     _seed, _fork_numbers = np.random.SeedSequence(n), itertools.count()
     generator().bit_generator.state = np.random.PCG64(_seed).state
+
+
+def get_rng_state() -> dict[str, Any]:
+    """Where the random stream stands, and those of later forks, as plain numbers to save."""
+    global _fork_numbers
+    forks = next(_fork_numbers)
+    _fork_numbers = itertools.count(forks)  # Reading a counter advances it.
+    return {
+        "stream": generator().bit_generator.state,
+        "entropy": np.asarray(_seed.entropy, object).tolist(),
+        "spawn_key": list(_seed.spawn_key),
+        "forks": forks,
+    }
+
+
+def set_rng_state(state: Mapping[str, Any]) -> None:
+    """Continue the random stream from where `get_rng_state` found it."""
+    global _seed, _fork_numbers
+    try:
+        origin = np.random.SeedSequence(state["entropy"], spawn_key=state["spawn_key"])
+        forks = itertools.count(state["forks"])
+        generator().bit_generator.state = state["stream"]
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
+        raise ValueError(
+            f"This is not what mp.get_rng_state() returns ({type(error).__name__}: {error}). "
+            "To start from a number, call mp.seed."
+        ) from error
+    _seed, _fork_numbers = origin, forks
 
 
 def generator() -> np.random.Generator:

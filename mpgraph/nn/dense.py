@@ -1,14 +1,15 @@
 """Layers that need no graph. They work on Tensors and on edge values alike."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from mpgraph.autograd.random import generator
 from mpgraph.csr.ids import as_count, as_ids
-from mpgraph.nn.module import Module, Parameter
+from mpgraph.nn.module import Module, Parameter, Sequential
 from mpgraph.tensor import EdgeValue, Tensor, as_tensor, functions, is_sparse
 
 Activation = str | Callable[[Tensor], Tensor] | None
@@ -17,6 +18,8 @@ ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "sigmoid
 
 def activation_function(activation: Activation) -> Callable[[Tensor], Tensor] | None:
     """The function that a layer's `activation` argument names, or is."""
+    if isinstance(activation, type):
+        raise TypeError(f"The activation is a class; pass an instance, {activation.__name__}().")
     if activation is None or callable(activation):
         return activation
     if activation not in ACTIVATIONS:
@@ -35,8 +38,11 @@ def activate(x: Tensor, activation: Activation) -> Tensor:
 def glorot(*shape: int) -> Parameter:
     """Uniform weights that keep the variance between the last two axes (Glorot and Bengio 2010)."""
     sizes = [as_count(size, "A layer's size", least=1) for size in shape]
-    bound = math.sqrt(6 / sum(sizes[-2:]))
-    return Parameter(generator().uniform(-bound, bound, sizes))
+    return uniform(math.sqrt(6 / sum(sizes[-2:])), *sizes)
+
+
+def uniform(bound: float, *shape: int) -> Parameter:
+    return Parameter(generator().uniform(-bound, bound, shape))
 
 
 def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -57,6 +63,64 @@ class Linear(Module):
 
     def forward(self, x: Any) -> Tensor:
         return add_bias(functions.matmul(x, self.weight), self.bias)
+
+
+class MLP(Sequential):
+    """Linear layers from each of `sizes` to the next, with `activation` between them.
+
+    `MLP([8, 32, 4])` is `Sequential(Linear(8, 32), mp.relu, Linear(32, 4))`.
+    """
+
+    def __init__(
+        self, sizes: Iterable[int], activation: Activation = "relu", bias: bool = True
+    ) -> None:
+        widths = list(sizes) if isinstance(sizes, Iterable) else []
+        if len(widths) < 2:
+            raise ValueError(
+                f"An MLP takes a list of two or more sizes, such as [8, 32, 4], not {sizes!r}."
+            )
+        between = activation_function(activation)
+        super().__init__()
+        for inputs, outputs in itertools.pairwise(widths):
+            if len(self) and between is not None:
+                self.append(between)
+            self.append(Linear(inputs, outputs, bias))
+
+
+class GRUCell(Module):
+    """One step of a gated recurrent unit (Cho et al. 2014), with PyTorch's names and layout.
+
+    The new state is (1 - z) tanh(W_n x + r (U_n h)) + z h, where r = sigmoid(W_r x + U_r h) and
+    z = sigmoid(W_z x + U_z h). Each product has a bias.
+    """
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
+        self.input_size = as_count(input_size, "input_size", least=1)
+        self.hidden_size = as_count(hidden_size, "hidden_size", least=1)
+        bound, gates = self.hidden_size**-0.5, 3 * self.hidden_size
+        self.weight_ih = uniform(bound, gates, self.input_size)
+        self.weight_hh = uniform(bound, gates, self.hidden_size)
+        self.bias_ih = uniform(bound, gates) if bias else None
+        self.bias_hh = uniform(bound, gates) if bias else None
+
+    def forward(self, x: Any, h: Any = None) -> Tensor:
+        """x: (rows, input_size), h: (rows, hidden_size) or None for zeros. To the new h."""
+        x = as_tensor(x)
+        shape = (*x.shape[:-1], self.hidden_size)
+        h = as_tensor(np.zeros(shape, self.weight_hh.dtype) if h is None else h)
+        if x.shape[-1:] != (self.input_size,) or h.shape != shape:
+            raise ValueError(
+                f"This GRUCell takes the shapes (rows, {self.input_size}) and "
+                f"(rows, {self.hidden_size}), but got {x.shape} and {h.shape}."
+            )
+        x_reset, x_keep, x_new = self._gates(x, self.weight_ih, self.bias_ih)
+        h_reset, h_keep, h_new = self._gates(h, self.weight_hh, self.bias_hh)
+        new = functions.tanh(x_new + functions.sigmoid(x_reset + h_reset) * h_new)
+        return new + functions.sigmoid(x_keep + h_keep) * (h - new)
+
+    def _gates(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> list[Tensor]:
+        parts = [slice(i * self.hidden_size, (i + 1) * self.hidden_size) for i in range(3)]
+        return [add_bias(x @ weight[i].T, None if bias is None else bias[i]) for i in parts]
 
 
 class Dropout(Module):

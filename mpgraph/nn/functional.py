@@ -8,10 +8,18 @@ from numpy.typing import DTypeLike
 from mpgraph.csr import Topology
 from mpgraph.graph import BiGraph, Graph
 from mpgraph.graph.graph import require_graph
-from mpgraph.nn.losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
+from mpgraph.nn.losses import (
+    accuracy,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    huber_loss,
+    l1_loss,
+    mse_loss,
+)
 from mpgraph.tensor import Tensor, as_tensor
 
 __all__ = [
+    "accuracy",
     "binary_cross_entropy_with_logits",
     "cross_entropy",
     "degree_norm",
@@ -19,6 +27,8 @@ __all__ = [
     "edge_softmax",
     "graph_norm",
     "graph_pool",
+    "huber_loss",
+    "l1_loss",
     "mse_loss",
 ]
 

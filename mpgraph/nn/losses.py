@@ -5,12 +5,103 @@ from typing import Any
 import numpy as np
 
 from mpgraph.csr.ids import as_id_list
+from mpgraph.nn.module import Module
 from mpgraph.tensor import Tensor, as_tensor
-from mpgraph.tensor.functions import log_softmax, softplus, where
+from mpgraph.tensor.functions import clip, log_softmax, softplus, where
 
 
-def cross_entropy(logits: Any, labels: Any, reduction: str = "mean") -> Tensor:
-    """-log softmax(logits)[label].  logits: (N, classes), labels: (N,) or (N, 1), from 0."""
+def cross_entropy(
+    logits: Any, labels: Any, reduction: str = "mean", *, weight: Any = None
+) -> Tensor:
+    """-log softmax(logits)[label].  logits: (N, classes), labels: (N,) or (N, 1), from 0.
+
+    `weight`, (classes,), scales each term by its label's. The mean then divides by their sum.
+    """
+    logits, labels = _with_class_labels(logits, labels)
+    rows, classes = logits.shape
+    is_label = Tensor.borrow(labels[:, None] == np.arange(classes))
+    terms = where(is_label, log_softmax(logits), 0)
+    count: Any = rows
+    if weight is not None:
+        weight = as_tensor(weight).astype(terms.dtype)
+        if weight.shape != (classes,):
+            raise ValueError(f"weight has shape {weight.shape}, but there are {classes} classes.")
+        terms, count = terms * weight, weight[labels].sum()
+    if reduction == "mean" and rows:
+        if not count:
+            raise ValueError("The weights of these labels add up to 0, so the loss has no mean.")
+        return (terms * (-1 / count)).sum()
+    return _reduced(-terms.sum(1), reduction)
+
+
+class CrossEntropyLoss(Module):
+    """`functional.cross_entropy` as a module."""
+
+    def __init__(self, weight: Any = None, reduction: str = "mean") -> None:
+        self.reduction = reduction
+        if weight is not None:
+            self.register_buffer("weight", weight)
+
+    def forward(self, logits: Any, labels: Any) -> Tensor:
+        weight = getattr(self, "weight", None)
+        return cross_entropy(logits, labels, self.reduction, weight=weight)
+
+
+def accuracy(logits: Any, labels: Any) -> float:
+    """The share of rows whose largest logit is their label's. A row with a NaN counts as wrong."""
+    logits, labels = _with_class_labels(logits, labels)
+    if not len(labels):
+        raise ValueError("There are no rows, so there is no accuracy.")
+    scores = logits.numpy()
+    best = scores.argmax(axis=1)  # The first NaN, if there is one.
+    return np.mean((best == labels) & ~np.isnan(scores[np.arange(len(best)), best]))
+
+
+def binary_cross_entropy_with_logits(
+    logits: Any, labels: Any, reduction: str = "mean", *, weight: Any = None, pos_weight: Any = None
+) -> Tensor:
+    """-weight (pos_weight y log sigmoid(x) + (1 - y) log(1 - sigmoid(x))), for y from 0 to 1.
+
+    Both weights broadcast to the shape of the logits x.
+    """
+    logits, labels = _of_one_shape(logits, labels)
+    if np.any((labels.data < 0) | (labels.data > 1)):
+        raise ValueError(
+            f"The labels run from {labels.data.min()} to {labels.data.max()}, "
+            "but must lie between 0 and 1."
+        )
+    terms = softplus(logits) - logits * labels
+    if pos_weight is not None:
+        positive = labels * _weight_for(terms, pos_weight, "pos_weight")
+        terms = positive * softplus(-logits) + (1 - labels.astype(terms.dtype)) * softplus(logits)
+    if weight is not None:
+        terms = terms * _weight_for(terms, weight, "weight")
+    return _reduced(terms, reduction)
+
+
+def mse_loss(prediction: Any, target: Any, reduction: str = "mean") -> Tensor:
+    """(prediction - target) squared."""
+    prediction, target = _of_one_shape(prediction, target)
+    return _reduced((prediction - target) ** 2, reduction)
+
+
+def l1_loss(prediction: Any, target: Any, reduction: str = "mean") -> Tensor:
+    """|prediction - target|."""
+    prediction, target = _of_one_shape(prediction, target)
+    return _reduced(abs(prediction - target), reduction)
+
+
+def huber_loss(prediction: Any, target: Any, reduction: str = "mean", delta: float = 1.0) -> Tensor:
+    """Half the squared error up to an error of `delta`, and a straight line beyond."""
+    if not delta > 0:
+        raise ValueError(f"delta is {delta}, but must be positive.")
+    prediction, target = _of_one_shape(prediction, target)
+    error = prediction - target
+    slope = clip(error, -delta, delta)
+    return _reduced(slope * (error - 0.5 * slope), reduction)
+
+
+def _with_class_labels(logits: Any, labels: Any) -> tuple[Tensor, np.ndarray]:
     logits = as_tensor(logits)
     if logits.ndim != 2:
         raise ValueError(f"logits must have shape [rows, classes], not {logits.shape}.")
@@ -18,28 +109,18 @@ def cross_entropy(logits: Any, labels: Any, reduction: str = "mean") -> Tensor:
     labels = as_id_list(labels, classes, "labels")
     if len(labels) != rows:
         raise ValueError(f"There are {rows} rows of logits but {len(labels)} labels.")
-    is_label = Tensor.borrow(labels[:, None] == np.arange(classes))
-    terms = where(is_label, log_softmax(logits), 0)
-    if reduction == "mean" and rows:
-        return (terms * (-1 / rows)).sum()
-    return _reduced(-terms.sum(1), reduction)
+    return logits, labels
 
 
-def binary_cross_entropy_with_logits(logits: Any, labels: Any, reduction: str = "mean") -> Tensor:
-    """-y log sigmoid(x) - (1 - y) log(1 - sigmoid(x)), for labels y between 0 and 1."""
-    logits, labels = _of_one_shape(logits, labels)
-    if np.any((labels.data < 0) | (labels.data > 1)):
+def _weight_for(terms: Tensor, weight: Any, name: str) -> Tensor:
+    weight = as_tensor(weight)
+    pairs = zip(weight.shape[::-1], terms.shape[::-1])
+    if weight.ndim > terms.ndim or any(size not in (1, full) for size, full in pairs):
         raise ValueError(
-            f"The labels run from {labels.data.min()} to {labels.data.max()}, "
-            "but must lie between 0 and 1."
+            f"{name} has shape {weight.shape}, which does not broadcast to the logits' "
+            f"{terms.shape}."
         )
-    return _reduced(softplus(logits) - logits * labels, reduction)
-
-
-def mse_loss(prediction: Any, target: Any, reduction: str = "mean") -> Tensor:
-    """(prediction - target) squared."""
-    prediction, target = _of_one_shape(prediction, target)
-    return _reduced((prediction - target) ** 2, reduction)
+    return weight.astype(terms.dtype)
 
 
 def _of_one_shape(prediction: Any, target: Any) -> tuple[Tensor, Tensor]:

@@ -5,17 +5,26 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mpgraph.tensor import Tensor, frozen
 
 
 class Parameter(Tensor):
-    """A float32 Tensor that a `Module` lists among its `parameters()`."""
+    """A Tensor that a `Module` lists among its `parameters()`. It is float32, or `dtype`."""
 
     __slots__ = ()
 
-    def __init__(self, data: Any, requires_grad: bool = True) -> None:
-        super().__init__(frozen(data, np.dtype(np.float32)), requires_grad)
+    def __init__(
+        self, data: Any, requires_grad: bool = True, dtype: DTypeLike = np.float32
+    ) -> None:
+        super().__init__(frozen(data, _parameter_dtype(dtype)), requires_grad)
+
+
+def _parameter_dtype(dtype: DTypeLike) -> np.dtype:
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise TypeError(f"Parameters are float32 or float64, not {np.dtype(dtype)}.")
+    return np.dtype(dtype)
 
 
 class Module:
@@ -24,7 +33,7 @@ class Module:
     Parameters and modules are found in the attributes, and in lists, tuples and dicts there.
 
     Attributes:
-        training: Whether dropout is on. `train()` and `eval()` set it.
+        training: Whether dropout is on, and `BatchNorm` learns. `train()` and `eval()` set it.
     """
 
     training = True
@@ -41,12 +50,13 @@ class Module:
     def register_buffer(self, name: str, value: Any) -> None:
         """Make the attribute `name` a buffer: state that is saved but not trained.
 
-        It is a Tensor without a gradient, and so is any value that is assigned to it later.
+        It is a Tensor without a gradient, and so is any value that is assigned to it later. A
+        buffer of floats keeps its dtype then, as a parameter does.
         """
         if not name.isidentifier():
             raise ValueError(f"A buffer's name must be that of an attribute, not {name!r}.")
         if name in self._buffer_names:
-            setattr(self, name, value)
+            vars(self)[name] = Tensor(value)
         elif hasattr(self, name):
             raise ValueError(f"This {type(self).__name__} already has an attribute {name!r}.")
         else:
@@ -54,7 +64,10 @@ class Module:
             self._buffer_names += (name,)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, Tensor(value) if name in self._buffer_names else value)
+        if name in self._buffer_names:
+            dtype = getattr(self, name).dtype
+            value = Tensor(frozen(value, dtype if dtype.kind == "f" else None))
+        super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
@@ -107,19 +120,32 @@ class Module:
         places = self._buffer_places()
         for name, array in arrays.items():
             if name in places:
-                # It takes the saved dtype: one that starts as the integer 0 may have become 0.5.
+                # Not `assign`: a buffer that starts as the integer 0 may have become 0.5.
                 setattr(*places[name], array)
             else:
                 tensors[name].assign(array)
 
+    def astype(self, dtype: DTypeLike) -> Self:
+        """Make the parameters, their gradients and the buffers of floats float32 or float64.
+
+        It works in place, so an optimiser keeps its parameters.
+        """
+        dtype = _parameter_dtype(dtype)
+        for tensor in (*self.parameters(), *self.buffers()):
+            if tensor.dtype.kind == "f":
+                grad = tensor.grad
+                Tensor.__init__(tensor, frozen(tensor, dtype), tensor.requires_grad)
+                tensor.grad = None if grad is None else grad.astype(dtype)
+        return self
+
     def train(self, mode: bool = True) -> Self:
-        """Turn dropout on, here and in every module inside."""
+        """Set `training`, here and in every module inside."""
         for module in (self, *self._find(Module).values()):
             module.training = mode
         return self
 
     def eval(self) -> Self:
-        """Turn dropout off. Gradients are still recorded, unless under `mp.no_grad()`."""
+        """Turn `training` off. Gradients are still recorded, unless under `mp.no_grad()`."""
         return self.train(False)
 
     def zero_grad(self) -> None:

@@ -173,7 +173,7 @@ class GCNII(Module):
         for depth, linear in enumerate(self.mlps, start=1):
             beta = math.log1p(self.lambda_l / depth)
             # Mixing the identity into the small matrix saves three passes over the nodes.
-            identity = np.eye(len(linear.weight), dtype=np.float32)
+            identity = np.eye(len(linear.weight), dtype=linear.weight.dtype)
             weight = (1 - beta) * identity + beta * linear.weight
             support = _round(graph, self.dropout(h), norm, 1 - self.alpha) + restart
             h = activate(support @ weight + beta * linear.bias, self.activation)

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 from mpgraph import math
-from mpgraph.autograd.random import generator
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count
 from mpgraph.graph import Graph
 from mpgraph.graph.features import take_features
 from mpgraph.nn.conv import GCNConv
-from mpgraph.nn.dense import Activation, activate, activation_function
+from mpgraph.nn.dense import Activation, activate, activation_function, uniform
 from mpgraph.nn.functional import graph_norm, graph_pool, membership, node_rows
-from mpgraph.nn.module import Module, Parameter
+from mpgraph.nn.module import Module
 from mpgraph.tensor import Tensor, is_sparse
 from mpgraph.tensor.functions import concat, sigmoid, tanh
 
@@ -82,8 +81,7 @@ class _LSTM(Module):
                 "bias_hh": (gates,),
             }
             for name, shape in shapes.items():
-                weights = Parameter(generator().uniform(-bound, bound, shape))
-                setattr(self, f"{name}_l{layer}", weights)
+                setattr(self, f"{name}_l{layer}", uniform(bound, *shape))
 
     def forward(self, x: Any, states: list[tuple[Any, Any]]) -> list[tuple[Tensor, Tensor]]:
         """The next (output, cell) of each layer."""
