@@ -41,7 +41,19 @@ from mpgraph.tensor.functions import (
 )
 
 if TYPE_CHECKING:
-    from mpgraph import bench, dataset, io, models, nn, plot, sampling, torch, training, utils  # noqa: F401
+    from mpgraph import (  # noqa: F401
+        bench,
+        dataset,
+        io,
+        models,
+        nn,
+        partition,
+        plot,
+        sampling,
+        torch,
+        training,
+        utils,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
@@ -103,6 +115,7 @@ _ON_USE = (
     "io",
     "models",
     "nn",
+    "partition",
     "plot",
     "sampling",
     "torch",

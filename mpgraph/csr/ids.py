@@ -50,6 +50,31 @@ def as_id_list(values: Any, count: int, name: str) -> np.ndarray:
     return ids.reshape(-1)
 
 
+def as_selection(mask_or_ids: Any, count: int, name: str) -> np.ndarray:
+    """`as_id_list`, where a boolean for each id stands for those that are True."""
+    if isinstance(mask_or_ids, Iterator | Set):
+        mask_or_ids = list(mask_or_ids)
+    chosen = as_array(mask_or_ids)
+    if chosen.dtype != bool:
+        return as_id_list(chosen, count, name)
+    if chosen.shape not in ((count,), (count, 1)):
+        raise ValueError(f"{name} is a mask of shape {chosen.shape}, but must be [{count}].")
+    return np.flatnonzero(chosen)
+
+
+def graph_starts(graph_ids: Any, num_nodes: int, name: str, least: int = 1) -> np.ndarray:
+    """From each node's graph to the first node of each of `least` or more graphs, then N."""
+    ids = as_id_list(graph_ids, LIMIT, name)
+    if len(ids) != num_nodes:
+        raise ValueError(f"{name} has {len(ids)} entries, but there are {num_nodes} nodes.")
+    if len(falls := np.flatnonzero(ids[1:] < ids[:-1])):
+        raise ValueError(
+            f"{name} falls from {ids[falls[0]]} to {ids[falls[0] + 1]} at node {falls[0] + 1}, "
+            f"but a batch lists its nodes graph by graph. Order them by np.argsort({name})."
+        )
+    return ids.searchsorted(np.arange(max(count_ids(ids), least) + 1))
+
+
 def split_edges(
     edges: Any, num_src: int | None, num_dst: int | None, name: str = "edges", copy: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:

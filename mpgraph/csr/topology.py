@@ -1,6 +1,7 @@
 """Which node each edge leaves and enters, and the same edges sorted by either end."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -67,6 +68,31 @@ class Topology:
         if key not in self.derived:
             self.derived.setdefault(key, read_only(build()))
         return self.derived[key]
+
+
+def line_edges(topology: Topology) -> tuple[np.ndarray, np.ndarray]:
+    """All pairs of edge ids `(e, f)`, in order, such that f leaves the node that e enters."""
+    indptr, _, leaving = topology.csr("src")
+    dst = topology.ids["dst"]
+    counts = np.diff(indptr)[dst]
+    total = as_count(int(counts.sum()), "The number of edges in the line graph")
+    places = np.arange(total) + (indptr[dst] - (counts.cumsum() - counts)).repeat(counts)
+    return np.arange(topology.num_edges, dtype=np.int32).repeat(counts), leaving[places]
+
+
+def split(whole: Topology, starts: dict[str, np.ndarray], by_graph: CSR) -> list[Topology]:
+    """The reverse of `join`. `by_graph` has the edges sorted by their graph."""
+    edge_starts, _, order = by_graph
+    edge_counts = np.diff(edge_starts)
+    src, dst = (
+        read_only(whole.ids[end][order] - starts[end][:-1].astype(np.int32).repeat(edge_counts))
+        for end in OTHER_END
+    )
+    node_counts = zip(*(np.diff(starts[end]).tolist() for end in OTHER_END))
+    return [
+        Topology(src[start:stop], dst[start:stop], *counts)
+        for (start, stop), counts in zip(pairwise(edge_starts.tolist()), node_counts)
+    ]
 
 
 def join(parts: Sequence[Topology]) -> tuple[Topology, dict[str, np.ndarray]]:

@@ -10,7 +10,7 @@ from mpgraph.csr.ids import count_ids, split_edges
 from mpgraph.graph import convert
 from mpgraph.graph.base import node_batches
 from mpgraph.graph.core import GraphCore
-from mpgraph.graph.features import as_features, checked_features
+from mpgraph.graph.features import as_features, checked_features, graph_features
 from mpgraph.graph.graph import stated_count
 
 
@@ -31,6 +31,7 @@ class BiGraph(GraphCore):
         src_node_feat: Mapping[Any, Any] | None = None,
         dst_node_feat: Mapping[Any, Any] | None = None,
         edge_feat: Mapping[Any, Any] | None = None,
+        graph_feat: Mapping[Any, Any] | None = None,
     ) -> None:
         self.src_node_feat = as_features(src_node_feat, "src_node_feat")
         self.dst_node_feat = as_features(dst_node_feat, "dst_node_feat")
@@ -39,6 +40,7 @@ class BiGraph(GraphCore):
         src, dst = split_edges(edges, num_src, num_dst)
         self.topology = Topology(src, dst, num_src or count_ids(src), num_dst or count_ids(dst))
         self.edge_feat = checked_features(edge_feat, len(src), "edge_feat")
+        self.graph_feat = graph_features(graph_feat, 1)
 
     @property
     def src_num_nodes(self) -> int:

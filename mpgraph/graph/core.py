@@ -1,18 +1,38 @@
 """What Graph and BiGraph share: edges from source to destination nodes, queries and batching."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from mpgraph.csr import CSR, Topology
 from mpgraph.csr.draw import as_fan_out, sample_rows
-from mpgraph.csr.ids import as_id_list, as_ids
-from mpgraph.csr.topology import OTHER_END, join
+from mpgraph.csr.ids import as_id_list, as_ids, as_selection
+from mpgraph.csr.sort import sort_edges
+from mpgraph.csr.topology import OTHER_END, join, split
 from mpgraph.graph import convert
 from mpgraph.graph.base import GraphBase
-from mpgraph.graph.features import Features, describe, join_features
+from mpgraph.graph.features import (
+    Features,
+    describe,
+    graph_features,
+    join_features,
+    split_features,
+    take_features,
+)
 from mpgraph.graph.passing import MessagePassing
+
+
+class Rows(np.ndarray):
+    """A 1-D object array with an array of ids for each node."""
+
+    def tolist(self) -> Any:
+        """Lists of ids if the rows are equally long, since PGL's array then has two axes."""
+        rows = super().tolist()
+        if self.ndim == 1 and self.dtype == object and len(set(map(np.shape, rows))) == 1:
+            return np.array(rows).tolist()
+        return rows
 
 
 class GraphCore(MessagePassing, GraphBase):
@@ -35,6 +55,7 @@ class GraphCore(MessagePassing, GraphBase):
         node_feats: Iterable[Features] = (),
         edge_feat: Features | None = None,
         starts: dict[str, np.ndarray] | None = None,
+        graph_feat: Features | None = None,
     ) -> Self:
         """Wrap parts that are already checked; `node_feats` has one dict for each of `SIDES`."""
         graph = cls.__new__(cls)
@@ -42,6 +63,8 @@ class GraphCore(MessagePassing, GraphBase):
         graph.topology, graph._starts = topology, starts
         graph.src_node_feat, graph.dst_node_feat = feats[0], feats[-1]
         graph.edge_feat = {} if edge_feat is None else edge_feat
+        if graph_feat is not None:
+            graph.graph_feat = graph_feat
         return graph
 
     def __repr__(self) -> str:
@@ -49,9 +72,17 @@ class GraphCore(MessagePassing, GraphBase):
         counts.append(f"num_edges={self.num_edges}")
         if self.num_graph != 1:
             counts.append(f"num_graph={self.num_graph}")
-        names = [f"{prefix}node_feat" for prefix in self.SIDES.values()] + ["edge_feat"]
+        names = [f"{prefix}node_feat" for prefix in self.SIDES.values()] + [
+            "edge_feat",
+            "graph_feat",
+        ]
         features = "".join(describe(name, getattr(self, name)) for name in names)
         return f"{type(self).__name__}({', '.join(counts)}{features})"
+
+    @cached_property
+    def graph_feat(self) -> Features:
+        """Labels and the like by name, with a row for each graph of a batch."""
+        return {}
 
     @property
     def num_edges(self) -> int:
@@ -137,8 +168,38 @@ class GraphCore(MessagePassing, GraphBase):
         ]
         edge_counts = [part.num_edges for part in parts]
         edge_feat = join_features([g.edge_feat for g in graphs], edge_counts, "edge_feat")
-        kept_starts = None if merged_graph_index else starts
-        return cls.from_topology(topology, node_feats, edge_feat, kept_starts)
+        if merged_graph_index:
+            return cls.from_topology(topology, node_feats, edge_feat)
+        labels = join_features([g.graph_feat for g in graphs], [1] * len(graphs), "graph_feat")
+        return cls.from_topology(topology, node_feats, edge_feat, starts, labels)
+
+    def unbatch(self) -> list[Self]:
+        """The graphs of a batch, each with copies of its features and its edges in their order."""
+        owners = self._edge_owners().astype(np.int32)
+        by_graph = CSR(*sort_edges(owners, owners, self.num_graph))
+        starts = {end: self._graph_starts(end) for end in OTHER_END}
+        node_feats = [
+            split_features(getattr(self, f"{prefix}node_feat"), starts[end], f"{prefix}node_feat")
+            for end, prefix in self.SIDES.items()
+        ]
+        edge_feat = take_features(self.edge_feat, self.num_edges, by_graph.edge_ids, "edge_feat")
+        labels = graph_features(self.graph_feat, self.num_graph)
+        parts = zip(
+            split(self.topology, starts, by_graph),
+            zip(*node_feats),
+            split_features(edge_feat, by_graph.indptr, "edge_feat"),
+            split_features(labels, np.arange(self.num_graph + 1), "graph_feat"),
+        )
+        return [
+            self.from_topology(part, nodes, edges, None, own) for part, nodes, edges, own in parts
+        ]
+
+    def edge_subgraph(self, mask_or_ids: Any) -> Self:
+        """A new graph with all the nodes, and only the chosen edges, in the order of the ids."""
+        chosen = as_selection(mask_or_ids, self.num_edges, "mask_or_ids")
+        src, dst = (ids[chosen] for ids in self.topology.ids.values())
+        edge_feat = take_features(self.edge_feat, self.num_edges, chosen, "edge_feat")
+        return self._with_topology(Topology(src, dst, *self.topology.num_nodes.values()), edge_feat)
 
     @property
     def num_graph(self) -> int:
@@ -148,8 +209,7 @@ class GraphCore(MessagePassing, GraphBase):
     @property
     def graph_edge_id(self) -> np.ndarray:
         """For each edge, the position of its graph in the batch. Read-only."""
-        dst = self.topology.ids["dst"]
-        return self.topology.remember("graph_edge_id", lambda: self._graph_id("dst")[dst])
+        return self._edge_owners()
 
     def to_edge_index(self) -> np.ndarray:
         """PyG's `[2, E]` layout: a row of sources, then a row of destinations."""
@@ -161,6 +221,16 @@ class GraphCore(MessagePassing, GraphBase):
         Each edge counts 1 if `weight` is None or the graph has no feature named "weight".
         """
         return convert.to_matrix(self.topology, self.edge_feat, weight)
+
+    def _with_topology(self, topology: Topology, edge_feat: Features) -> Self:
+        """The same nodes, batch and features of both, with other edges."""
+        node_feats = [dict(getattr(self, f"{prefix}node_feat")) for prefix in self.SIDES.values()]
+        labels = dict(self.graph_feat)
+        return self.from_topology(topology, node_feats, edge_feat, self._starts, labels)
+
+    def _edge_owners(self) -> np.ndarray:
+        dst = self.topology.ids["dst"]
+        return self.topology.remember("graph_edge_id", lambda: self._graph_id("dst")[dst])
 
     def _graph_starts(self, end: str) -> np.ndarray:
         return self._starts[end] if self._starts else np.array([0, self.topology.num_nodes[end]])
@@ -188,7 +258,7 @@ class GraphCore(MessagePassing, GraphBase):
         spans = indptr[ids], indptr[ids + 1]
 
         def rows(values: np.ndarray) -> np.ndarray:
-            return np.fromiter(_slices(values, *spans), object, len(ids))
+            return np.fromiter(_slices(values, *spans), object, len(ids)).view(Rows)
 
         return (rows(indices), rows(edge_ids)) if return_eids else rows(indices)
 

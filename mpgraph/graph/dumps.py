@@ -14,7 +14,7 @@ from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count, as_id_list, split_edges
 from mpgraph.csr.sort import is_sorted_form
 from mpgraph.csr.topology import OTHER_END
-from mpgraph.graph.features import Features, check_rows, checked_features
+from mpgraph.graph.features import Features, check_rows, checked_features, graph_features
 from mpgraph.graph.folder import LITTER, Reader, Writer
 
 CSR_FILES = {"indptr": np.int64, "sorted_v": np.int32, "sorted_eid": np.int32}
@@ -102,6 +102,8 @@ def _write_graph(out: Writer, graph: Any) -> None:
         for end, side in graph.SIDES.items():
             features, count = getattr(graph, f"{side}node_feat"), graph.topology.num_nodes[end]
             _write_features(out, f"{side}node_feat/", features, count)
+        labels = graph_features(graph.graph_feat, graph.num_graph)
+        _write_features(out, "graph_feat/", labels, graph.num_graph)
     out.mark(graph.KIND)
 
 
@@ -158,7 +160,8 @@ def _read_graph(source: Reader, at: str, cls: Any, mmap_mode: Any) -> Any:
         for end, side in cls.SIDES.items()
     ]
     edge_feat = _read_features(source, at + "edge_feat/", topology.num_edges, mmap_mode)
-    return cls.from_topology(topology, node_feats, edge_feat, starts)
+    labels = _read_features(source, at + "graph_feat/", len(starts["dst"]) - 1, mmap_mode)
+    return cls.from_topology(topology, node_feats, edge_feat, starts, labels)
 
 
 def _read_starts(source: Reader, at: str, side: str, count: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Dicts of features, one row per node or edge: NumPy arrays, Tensors or SciPy sparse matrices."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ def as_dense(value: Any) -> np.ndarray:
     """The numbers of any feature as a NumPy array, without a gradient: to show or to save."""
     if is_sparse(value):
         return value.toarray()
+    if isinstance(value, np.ndarray | int | float):  # Leaving gradient mode would take longer.
+        return as_array(value)
     with no_grad():
         return as_array(value)
 
@@ -48,6 +51,16 @@ def as_feature(value: Any, name: str) -> Any:
     return value
 
 
+def in_mode(value: Any, is_tensor: bool) -> Any:
+    """A feature as a Tensor, or as a NumPy array. Sparse matrices and text stay as they are."""
+    if is_sparse(value):
+        return value
+    if not is_tensor:
+        return value.numpy().copy() if isinstance(value, Tensor) else value
+    is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+    return Tensor(value) if is_numeric else value
+
+
 def first_row_count(features: Features) -> int | None:
     """The number of rows in the first feature, if there is one."""
     return next((value.shape[0] for value in features.values()), None)
@@ -57,7 +70,7 @@ def check_rows(features: Features, count: int, name: str) -> None:
     """Refuse a feature that does not have `count` rows."""
     for key, value in features.items():
         if value.shape[0] != count:
-            things = "edges" if name.startswith("edge") else "nodes"
+            things = {"edge": "edges", "graph": "graphs"}.get(name.split("_")[0], "nodes")
             raise ValueError(
                 f"{name}[{key!r}] has {value.shape[0]} rows, but there are {count} {things}; "
                 "give one row for each."
@@ -71,6 +84,17 @@ def checked_features(features: Mapping[Any, Any] | None, count: int, name: str) 
     return checked
 
 
+def graph_features(features: Mapping[Any, Any] | None, count: int) -> Features:
+    """`checked_features` with a row for each graph. A single value counts as one row."""
+    if isinstance(features, Mapping):
+        features = {key: _as_row(value) for key, value in features.items()}
+    return checked_features(features, count, "graph_feat")
+
+
+def _as_row(value: Any) -> Any:
+    return [value] if np.isscalar(value) or getattr(value, "shape", None) == () else value
+
+
 def take_rows(value: Any, rows: np.ndarray) -> Any:
     """`value[rows]`, of the same kind as `value`."""
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -82,6 +106,14 @@ def take_features(features: Features, count: int, rows: np.ndarray, name: str) -
     """The chosen `rows` of features that should have `count` of them."""
     checked = checked_features(features, count, name)
     return {key: take_rows(value, rows) for key, value in checked.items()}
+
+
+def split_features(features: Features, starts: np.ndarray, name: str) -> list[Features]:
+    """The reverse of `join_features`: graph i gets the rows from `starts[i]` to `starts[i + 1]`."""
+    count = int(starts[-1])
+    copies = take_features(features, count, np.arange(count), name)
+    spans = pairwise(starts.tolist())
+    return [{key: rows[start:stop] for key, rows in copies.items()} for start, stop in spans]
 
 
 def append_filled(value: Any, count: int, fill: float) -> Any:
@@ -112,10 +144,11 @@ def join_features(parts: Sequence[Features], counts: list[int], name: str) -> Fe
     joined = {}
     for key in keys:
         values = [part[key] for part in parts]
-        rows = [v.shape[0] if hasattr(v, "shape") else len(v) for v in values]
-        if rows != counts:
-            for i, part in enumerate(parts):
-                checked_features(part, counts[i], f"{name} of graph {i}")
+        if set(map(type, values)) != {np.ndarray} or not _have_rows(values, counts):
+            values = [
+                _checked_part(key, value, count, name, i)
+                for i, (value, count) in enumerate(zip(values, counts))
+            ]
         # An empty list has no width or dtype to agree with the others.
         filled = [value for value, count in zip(values, counts) if count] if 0 in counts else values
         try:
@@ -123,6 +156,18 @@ def join_features(parts: Sequence[Features], counts: list[int], name: str) -> Fe
         except ValueError as error:
             raise ValueError(f"{name}[{key!r}] differs in shape between graphs: {error}") from error
     return joined
+
+
+def _have_rows(arrays: list[np.ndarray], counts: list[int]) -> bool:
+    try:
+        return list(map(len, arrays)) == counts
+    except TypeError:  # One of them is a single value.
+        return False
+
+
+def _checked_part(key: Any, value: Any, count: int, name: str, graph: int) -> Any:
+    rows = _as_row(value) if name == "graph_feat" else value
+    return checked_features({key: rows}, count, f"{name} of graph {graph}")[key]
 
 
 def describe(name: str, features: Features) -> str:

@@ -1,14 +1,16 @@
 """Graph: directed edges among one set of nodes."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from mpgraph.csr import Topology
-from mpgraph.csr.ids import as_count, count_ids, split_edges
+from mpgraph.csr.ids import as_count, count_ids, graph_starts, split_edges
 from mpgraph.csr.pairs import edges_without_reverse, reverse_ids
-from mpgraph.graph import convert
+from mpgraph.csr.topology import line_edges
+from mpgraph.graph import convert, pyg
 from mpgraph.graph.base import node_batches
 from mpgraph.graph.core import GraphCore
 from mpgraph.graph.features import (
@@ -18,8 +20,10 @@ from mpgraph.graph.features import (
     check_rows,
     checked_features,
     first_row_count,
+    graph_features,
     take_features,
 )
+from mpgraph.graph.points import as_points, near_edges
 
 
 class Graph(GraphCore):
@@ -30,6 +34,8 @@ class Graph(GraphCore):
         num_nodes: By default the rows of `node_feat`, else the largest id plus one.
         node_feat: Arrays, lists, Tensors or SciPy sparse matrices by name, with a row per node.
         edge_feat: Likewise, with a row per edge.
+        graph_feat: Labels and the like, with one row: a number, or an array `[1, ...]`. A batch
+            has a row per graph.
     """
 
     KIND = "Graph"
@@ -41,6 +47,7 @@ class Graph(GraphCore):
         num_nodes: int | None = None,
         node_feat: Mapping[Any, Any] | None = None,
         edge_feat: Mapping[Any, Any] | None = None,
+        graph_feat: Mapping[Any, Any] | None = None,
     ) -> None:
         self.src_node_feat = self.dst_node_feat = as_features(node_feat, "node_feat")
         count = stated_count(num_nodes, self.node_feat, "")
@@ -49,6 +56,7 @@ class Graph(GraphCore):
             count = count_ids(src, dst)
         self.topology = Topology(src, dst, count, count)
         self.edge_feat = checked_features(edge_feat, len(src), "edge_feat")
+        self.graph_feat = graph_features(graph_feat, 1)
 
     @property
     def node_feat(self) -> Features:
@@ -111,13 +119,48 @@ class Graph(GraphCore):
         """
         return self.topology.remember("reverse", lambda: reverse_ids(*self.topology.ids.values()))
 
+    def line_graph(self, backtracking: bool = True) -> Self:
+        """A graph whose node i is edge i, with its features. Edge u->v leads to each edge v->w.
+
+        Without `backtracking`, w is never u. A batch gives a batch.
+        """
+        first, second = line_edges(self.topology)
+        if not backtracking:
+            goes_on = self.topology.ids["src"][first] != self.topology.ids["dst"][second]
+            first, second = first[goes_on], second[goes_on]
+        owners = self._edge_owners()
+        if np.any(owners[1:] < owners[:-1]):
+            raise ValueError(
+                "The edges of this batch are not listed graph by graph, as the nodes of its line "
+                "graph must be. Graph.batch(g.unbatch()) puts them in that order."
+            )
+        starts = graph_starts(owners, self.num_edges, "graph_edge_id", self.num_graph)
+        return self.from_topology(
+            Topology(first, second, self.num_edges, self.num_edges),
+            [checked_features(self.edge_feat, self.num_edges, "edge_feat")],
+            starts={"src": starts, "dst": starts},
+            graph_feat=dict(self.graph_feat),
+        )
+
+    def _divide(self, graph_ids: Any, name: str, least: int = 1) -> None:
+        """Make a new graph a batch, in which node v belongs to graph `graph_ids[v]`."""
+        starts = graph_starts(graph_ids, self.num_nodes, name, least)
+        self._starts = {"src": starts, "dst": starts}
+        sources = self._graph_id("dst")[self.topology.ids["src"]]
+        if len(strays := np.flatnonzero(sources != self._edge_owners())):
+            e = strays[0]
+            raise ValueError(
+                f"Edge {e} leads from graph {sources[e]} to graph {self._edge_owners()[e]}, "
+                f"going by {name}, but the graphs of a batch are separate."
+            )
+
     def _with_edges(self, src: np.ndarray, dst: np.ndarray, edge_feat: Features) -> Self:
         """The same nodes, node features and batch, with other edges that are already checked."""
         topology = Topology(src, dst, self.num_nodes, self.num_nodes)
         if self.topology.sample and self._gains_only_loops(src, dst):
             added = np.ones(len(src) - self.num_edges)
             topology.sample = self.topology.sample.with_more_edges(added)
-        return self.from_topology(topology, [dict(self.node_feat)], edge_feat, self._starts)
+        return self._with_topology(topology, edge_feat)
 
     def _gains_only_loops(self, src: np.ndarray, dst: np.ndarray) -> bool:
         """Whether these are the graph's edges and then loops, so that a hop stays a hop."""
@@ -140,9 +183,64 @@ class Graph(GraphCore):
         num_nodes: int | None = None,
         node_feat: Mapping[Any, Any] | None = None,
         edge_feat: Mapping[Any, Any] | None = None,
+        batch: Any = None,
     ) -> Self:
-        """From PyG's `[2, E]` layout: a row of sources, then a row of destinations."""
-        return cls(convert.edges_of_index(edge_index), num_nodes, node_feat, edge_feat)
+        """From PyG's `[2, E]` layout: a row of sources, then a row of destinations.
+
+        With `batch`, the graph of each node in rising order, the result is a batch.
+        """
+        if batch is not None and num_nodes is None:
+            num_nodes = math.prod(np.shape(batch))
+        graph = cls(convert.edges_of_index(edge_index), num_nodes, node_feat, edge_feat)
+        if batch is not None:
+            graph._divide(batch, "batch")
+        return graph
+
+    @classmethod
+    def from_pyg(cls, data: Any) -> Self:
+        """From PyG's `Data` or `Batch`. Attributes become NumPy features of the same names."""
+        edge_index, counts, features = pyg.parts_of_data(data)
+        graph = cls.from_edge_index(edge_index, counts["node"], features["node"], features["edge"])
+        if data.batch is not None:
+            graph._divide(data.batch.cpu(), "batch", counts["graph"])
+        graph.graph_feat = features["graph"]
+        return graph
+
+    def to_pyg(self) -> Any:
+        """PyG's `Data`, or its `Batch` for several graphs, with the features as attributes."""
+        if self.num_graph == 1:
+            return pyg.to_data(self)
+        from torch_geometric.data import Batch
+
+        return Batch.from_data_list([pyg.to_data(graph) for graph in self.unbatch()])
+
+    @classmethod
+    def from_points(
+        cls,
+        positions: Any,
+        radius: float | None = None,
+        k: int | None = None,
+        graph_ids: Any = None,
+        box: Any = None,
+    ) -> Self:
+        """A node for each point, with an edge from each of its neighbours but not from itself.
+
+        Args:
+            positions: `[N, D]`. No gradient flows through the choice of neighbours.
+            radius: The neighbours are the points at most this far away.
+            k: The neighbours are the `k` nearest points; with `radius`, of those within it.
+            graph_ids: The graph of each point, in rising order. The result is then a batch.
+            box: A periodic box: a length, `[D]` lengths or `[D, D]` edge vectors as rows. With
+                `graph_ids`, the last form is `[G, D]` or `[G, D, D]`, a box for each graph. Every
+                image of a point counts, and `edge_feat["shift"]`, `[E, D]`, is what to add to
+                the source's position to get the image.
+        """
+        points = as_points(positions)
+        count = len(points)
+        starts = None if graph_ids is None else graph_starts(graph_ids, count, "graph_ids")
+        src, dst, edge_feat = near_edges(points, radius, k, starts, box)
+        ends = None if starts is None else {"src": starts, "dst": starts}
+        return cls.from_topology(Topology(src, dst, count, count), (), edge_feat, ends)
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> Self:

@@ -1,5 +1,5 @@
 """PGL's helpers."""
 
-from mpgraph.utils import transform
+from mpgraph.utils import data, logger, transform
 
-__all__ = ["transform"]
+__all__ = ["data", "logger", "transform"]

@@ -1,0 +1,77 @@
+"""Dividing a graph's nodes into parts of about equal size."""
+
+from typing import Any
+
+import numpy as np
+
+from mpgraph.autograd.random import generator
+from mpgraph.csr.ids import as_count
+from mpgraph.graph import Graph
+from mpgraph.graph.features import as_dense
+from mpgraph.graph.graph import require_graph
+
+# METIS adds weights up as integers, which may have only 32 bits.
+TOTAL_WEIGHT = 1 << 28
+
+
+def random_partition(graph: Graph, npart: int) -> np.ndarray:
+    """Each node's part, from 0 to `npart - 1`, at random. The sizes differ by at most 1."""
+    count = as_count(npart, "npart", least=1)
+    return generator().permutation(require_graph(graph).num_nodes) % count
+
+
+def metis_partition(
+    graph: Graph, npart: int, node_weights: Any = None, edge_weights: Any = None
+) -> np.ndarray:
+    """Each node's part, from 0 to `npart - 1`, chosen by METIS so that few edges join two parts.
+
+    The direction of an edge plays no part. The same graph gives the same result.
+
+    Args:
+        graph: The graph to divide.
+        npart: The number of parts.
+        node_weights: A number for each node. The parts get about equal sums of them.
+        edge_weights: What it costs to cut each edge.
+    """
+    import scipy.sparse
+
+    try:
+        import pymetis
+    except ImportError as error:
+        raise ImportError("metis_partition needs PyMetis: pip install 'mpgraph[metis]'") from error
+
+    count, size = as_count(npart, "npart", least=1), require_graph(graph).num_nodes
+    sizes = _whole_weights(node_weights, size, "node")
+    costs = _whole_weights(edge_weights, graph.num_edges, "edge")
+    if count == 1 or count >= size:
+        return np.arange(size) % count
+    # METIS crashes unless each edge is listed once in each direction, and none is a loop.
+    src, dst = graph.topology.ids.values()
+    kept = src != dst
+    matrix = scipy.sparse.csr_array((costs[kept], (src[kept], dst[kept])), shape=(size, size))
+    matrix = matrix + matrix.T
+    index = pymetis.zero_copy_dtype()
+    adjacency = pymetis.CSRAdjacency(matrix.indptr.astype(index), matrix.indices.astype(index))
+    _, parts = pymetis.part_graph(
+        count, adjacency, vweights=sizes.astype(index), eweights=matrix.data.astype(index)
+    )
+    return np.array(parts, np.int64)
+
+
+def _whole_weights(weights: Any, count: int, thing: str) -> np.ndarray:
+    """Positive integers in about the same proportions as `weights`, which default to ones."""
+    if weights is None:
+        return np.ones(count, np.int64)
+    values = as_dense(weights)
+    if values.shape not in ((count,), (count, 1)) or values.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{thing}_weights is {values.dtype}{list(values.shape)}, "
+            f"but must have one number for each of the {count} {thing}s."
+        )
+    values = values.reshape(-1).astype(float)
+    if len(wrong := np.flatnonzero(~np.isfinite(values) | (values < 0))):
+        raise ValueError(
+            f"{thing}_weights[{wrong[0]}] is {values[wrong[0]]}, but must be finite and 0 or more."
+        )
+    scale = TOTAL_WEIGHT / values.sum() if values.any() else 0
+    return np.maximum(values * scale, 1).astype(np.int64)
