@@ -53,6 +53,7 @@ nav:
       - layers.md
       - graphs.md
       - sampling.md
+      - typed-graphs.md
       - from-pgl.md
       - torch.md
   - Training:

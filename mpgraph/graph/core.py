@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from mpgraph.csr import CSR, Topology
-from mpgraph.csr.draw import as_fan_out, sample_rows
+from mpgraph.csr.draw import as_fan_out, sample_rows, sample_rows_by_weight
 from mpgraph.csr.ids import as_id_list, as_ids, as_selection
 from mpgraph.csr.sort import sort_edges
 from mpgraph.csr.topology import OTHER_END, join, split
@@ -22,6 +22,7 @@ from mpgraph.graph.features import (
     take_features,
 )
 from mpgraph.graph.passing import MessagePassing
+from mpgraph.graph.weights import sampling_weights
 
 
 class Rows(np.ndarray):
@@ -95,6 +96,13 @@ class GraphCore(MessagePassing, GraphBase):
         ends = list(self.topology.ids.values())
         return self.topology.remember("edges", lambda: np.stack(ends, axis=1, dtype=np.int64))
 
+    @property
+    def edge_ids(self) -> np.ndarray:
+        """Of a sampler's hop, each edge's id in the whole graph; -1 for a loop added since."""
+        if self.topology.sample is None:
+            raise AttributeError("Only a sampler's hop has edge_ids; this is a graph of its own.")
+        return self.topology.sample.edge_ids().copy()
+
     def csr(self, end: str = "dst") -> CSR:
         """Read-only `(indptr, indices, edge_ids)`: the edges stably sorted by "dst" or "src"."""
         return self.topology.csr(end)
@@ -128,19 +136,30 @@ class GraphCore(MessagePassing, GraphBase):
         return self._neighbors("dst", nodes, return_eids)
 
     def sample_successor(
-        self, nodes: Any, max_degree: int, return_eids: bool = False, shuffle: bool = False
+        self,
+        nodes: Any,
+        max_degree: int,
+        return_eids: bool = False,
+        shuffle: bool = False,
+        weight: Any = None,
     ) -> Any:
         """As `successor`, in lists, with at most `max_degree` edges a node, drawn uniformly.
 
         A node with no more than that keeps all of its edges, in order unless `shuffle` is set.
+        `weight` names an edge feature to draw in proportion to; a 0 is never drawn.
         """
-        return self._sample("src", nodes, max_degree, return_eids, shuffle)
+        return self._sample("src", nodes, max_degree, return_eids, shuffle, weight)
 
     def sample_predecessor(
-        self, nodes: Any, max_degree: int, return_eids: bool = False, shuffle: bool = False
+        self,
+        nodes: Any,
+        max_degree: int,
+        return_eids: bool = False,
+        shuffle: bool = False,
+        weight: Any = None,
     ) -> Any:
         """As `sample_successor`, for the edges that come in."""
-        return self._sample("dst", nodes, max_degree, return_eids, shuffle)
+        return self._sample("dst", nodes, max_degree, return_eids, shuffle, weight)
 
     @classmethod
     def batch(cls, graph_list: Iterable[Self]) -> Self:
@@ -262,10 +281,18 @@ class GraphCore(MessagePassing, GraphBase):
 
         return (rows(indices), rows(edge_ids)) if return_eids else rows(indices)
 
-    def _sample(self, end: str, nodes: Any, limit: int, return_eids: bool, shuffle: bool) -> Any:
+    def _sample(
+        self, end: str, nodes: Any, limit: int, return_eids: bool, shuffle: bool, weight: Any
+    ) -> Any:
         csr, ids = self.csr(end), self._node_list(end, nodes)
         fan_out = as_fan_out(limit, "max_degree")
-        offsets, neighbors, places = sample_rows(csr, ids, fan_out, bool(shuffle))
+        if weight is None:
+            offsets, neighbors, places = sample_rows(csr, ids, fan_out, bool(shuffle))
+        else:
+            drawn = sample_rows_by_weight(
+                csr, ids, fan_out, sampling_weights(self, weight), bool(shuffle)
+            )
+            offsets, neighbors, places, _ = drawn
 
         def rows(values: np.ndarray) -> list[np.ndarray]:
             return list(_slices(values.astype(np.int64), offsets[:-1], offsets[1:]))

@@ -16,6 +16,7 @@ from mpgraph.csr.sort import is_sorted_form
 from mpgraph.csr.topology import OTHER_END
 from mpgraph.graph.features import Features, check_rows, checked_features, graph_features
 from mpgraph.graph.folder import LITTER, Reader, Writer
+from mpgraph.graph.node_types import NodeTypes, checked_node_features, shared_and_typed
 
 CSR_FILES = {"indptr": np.int64, "sorted_v": np.int32, "sorted_eid": np.int32}
 # Each mapping holds a file open, and a graph with hundreds of edge types would run out of those.
@@ -94,7 +95,14 @@ def _write_graph(out: Writer, graph: Any) -> None:
         out.array("num_nodes", np.int64(graph.num_nodes))
         if graph.node_types is not None:
             out.array("node_types", graph.node_types)
-        _write_features(out, "node_feat/", graph.node_feat, graph.num_nodes)
+        out.array("num_graph", np.int64(graph.num_graph))
+        out.array("graph_node_index", graph._starts)
+        node_feat = checked_node_features(graph.node_feat, graph.num_nodes, graph._types)
+        shared, typed = shared_and_typed(node_feat)
+        _write_features(out, "node_feat/", shared, graph.num_nodes)
+        for key in filter(typed.get, typed):
+            folder = out.name("node_feat/", key) + "/"
+            _write_features(out, folder, typed[key], graph.num_nodes_by_type(key))
         for key in graph.edge_types:
             _write_edges(out, out.name("", key) + "/", graph[key])
     else:
@@ -143,8 +151,16 @@ def _read_hetergraph(source: Reader, cls: Any, mmap_mode: Any) -> Any:
     if any(graph.num_nodes != count for graph in graphs.values()):
         raise ValueError("its edge types disagree on the number of nodes")
     types = source.array("node_types") if source.has("node_types") else np.array(None)
-    node_feat = _read_features(source, at + "node_feat/", count, mmap_mode)
-    return cls.__new__(cls)._assemble(graphs, count, types if types.ndim else None, node_feat)
+    node_feat: Features = {}
+    for key, stem in source.names(at + "node_feat/").items():
+        # A node type's features are a folder among those of all nodes.
+        typed = {name: source.array(at, mmap_mode) for name, at in source.names(stem + "/").items()}
+        node_feat[key] = typed or source.array(stem, mmap_mode)
+    names = types.tolist() if types.ndim else []
+    node_types = NodeTypes.in_order(names, further=list(shared_and_typed(node_feat)[1]))
+    checked_node_features(node_feat, count, node_types)
+    starts = _read_starts(source, "", "", count) if source.has("num_graph") else None
+    return cls.__new__(cls)._assemble(graphs, count, node_types, node_feat, starts)
 
 
 def _read_graph(source: Reader, at: str, cls: Any, mmap_mode: Any) -> Any:

@@ -63,9 +63,16 @@ def edge_scale(graph: Graph | BiGraph, dtype: DTypeLike = np.float32) -> Tensor:
 
     A sum of messages times this is an unbiased estimate of their sum in the whole graph.
     """
+    sample = graph.topology.sample
+    if sample and sample.zeros_in:
+        name = next(iter(sample.zeros_in))
+        raise ValueError(
+            f"This hop was drawn by the weight {name!r}, and edges of weight 0 are never drawn, so "
+            "it cannot estimate a sum over all edges. Remove those edges from the graph, give "
+            f"them a small weight, or pass GCNConv edge_weight=hop.edge_feat[{name!r}]."
+        )
 
     def build() -> np.ndarray:
-        sample = graph.topology.sample
         return (sample.scale() if sample else np.ones(graph.num_edges)).astype(dtype)[:, None]
 
     return Tensor(graph.topology.remember(("edge_scale", np.dtype(dtype)), build))

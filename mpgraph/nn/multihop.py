@@ -46,7 +46,7 @@ def _without_loops(sample: Sample, kept: np.ndarray) -> Sample:
         "rim": lambda: np.maximum(sample.left_out["rim"]() - loops, 0),
         "loops": lambda: np.zeros_like(loops),
     }
-    return Sample(lambda: sample.scale()[kept], left_out)
+    return sample.with_only(kept, left_out)
 
 
 def _round(graph: Graph, h: Any, norm: Any = None, weight: float | None = None) -> Tensor:

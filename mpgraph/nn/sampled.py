@@ -14,10 +14,15 @@ def scaled(graph: Graph, like: Any, weight: Any = None) -> Any:
 
     `like` has the dtype and the number of axes of the messages.
     """
-    if graph.topology.sample is None:
+    sample = graph.topology.sample
+    if sample is None:
         return weight
     like = as_tensor(like, keep=False)
-    scale = edge_scale(graph, float_dtype(like))
+    if sample.zeros_in and all(_is_feature(graph, name, weight) for name in sample.zeros_in):
+        # The edges that could not be drawn would have added nothing.
+        scale = Tensor(sample.scale().astype(float_dtype(like))[:, None])
+    else:
+        scale = edge_scale(graph, float_dtype(like))
     scale = scale if weight is None else scale * weight
     return scale.reshape(graph.num_edges, *[1] * (like.ndim - 1))
 
@@ -42,12 +47,17 @@ def incoming_weight(graph: Graph, weight: Tensor, given: Any) -> Tensor:
     if len(names) != 1:
         raise ValueError(
             "On a sampled hop, GCNConv needs the weights of the edges that were not drawn too. "
-            "Keep edge_weight in the whole graph's edge_feat, sample with graphsage_sample and "
+            "Keep edge_weight in the whole graph's edge_feat and "
             "pass hop.edge_feat[name]; or pass norm=, the whole graph's D^-1/2 at these nodes."
         )
     left_out = as_tensor(sample.left_out["weight", names[0]]()).astype(weight.dtype)
     counts = sample.scale()[:, None] > 0
     return graph.recv(weight * counts, "sum") + left_out.reshape(graph.num_nodes, 1)
+
+
+def _is_feature(graph: Graph, name: Any, weight: Any) -> bool:
+    feature = graph.edge_feat.get(name)
+    return feature is not None and isinstance(weight, Tensor) and _equal(feature, weight)
 
 
 def _equal(feature: Any, weight: Tensor) -> bool:

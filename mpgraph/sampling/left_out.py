@@ -26,9 +26,9 @@ def count_left_out(
         return np.bincount(ends, minlength=len(nodes))
 
     return {
-        "indegree": lambda: graph.indegree(nodes) - drawn(dst),
-        "outdegree": lambda: graph.outdegree(nodes) - drawn(src),
-        "rim": lambda: graph.indegree(nodes) * (np.arange(len(nodes)) >= num_targets),
+        "indegree": lambda: degrees(graph, "dst", nodes) - drawn(dst),
+        "outdegree": lambda: degrees(graph, "src", nodes) - drawn(src),
+        "rim": lambda: degrees(graph, "dst", nodes) * (np.arange(len(nodes)) >= num_targets),
         "loops": lambda: _loop_counts(graph.topology)[nodes] - drawn(dst[src == dst]),
     }
 
@@ -59,6 +59,11 @@ def weigh_left_out(
             if getattr(weight, "requires_grad", False):
                 build()  # Later, a step may have changed it, or gradients may be off.
     return sums
+
+
+def degrees(graph: Graph, end: str, nodes: np.ndarray) -> np.ndarray:
+    indptr = graph.csr(end).indptr
+    return indptr[nodes + 1] - indptr[nodes]
 
 
 def row_of_each(offsets: np.ndarray) -> np.ndarray:

@@ -1,4 +1,5 @@
 import itertools
+import pickle
 from collections import Counter
 
 import numpy as np
@@ -6,7 +7,14 @@ import pytest
 from scipy.stats import chisquare
 
 import mpgraph as mp
-from mpgraph.sampling import NeighborSampler, graphsage_sample, node2vec_walk, random_walk, subgraph
+from mpgraph.sampling import (
+    NeighborSampler,
+    graphsage_sample,
+    node2vec_walk,
+    node2vec_walk_plus,
+    random_walk,
+    subgraph,
+)
 
 EDGES = [(0, 1), (1, 2), (0, 2), (3, 2), (2, 4), (4, 0), (5, 3), (0, 1)]
 
@@ -24,7 +32,9 @@ def small():
 @pytest.fixture
 def skewed():
     rng = np.random.default_rng(0)
-    return mp.Graph((rng.random((3000, 2)) ** 3 * 400).astype(int), 410)
+    return mp.Graph(
+        (rng.random((3000, 2)) ** 3 * 400).astype(int), 410, edge_feat={"w": rng.random(3000)}
+    )
 
 
 def star(degree):
@@ -72,15 +82,17 @@ def test_sampled_edges_are_the_nodes_own(backend, skewed):
     assert np.array_equal(skewed.sample_successor([0], -1)[0], skewed.successor([0])[0])
 
 
-def test_only_the_seed_decides(skewed):
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_only_the_seed_decides(skewed, weight):
     def draw(seed, backend, threads):
         mp.seed(seed)
         mp.set_num_threads(threads)
         with mp.backend(backend):
-            hops, ids = NeighborSampler(skewed, [3, 2]).sample_neighbors(range(300))
-            hub = skewed.sample_successor([0], 300, shuffle=True)[0].tolist()
-            walks = node2vec_walk(skewed, range(300), 4, 0.5, 3)
-        return hops[0][0].edges.tolist(), ids.tolist(), hub, walks
+            hops, ids = NeighborSampler(skewed, [3, 2], weight=weight).sample_neighbors(range(300))
+            hub = skewed.sample_successor([0], 300, shuffle=True, weight=weight)[0].tolist()
+            walks = node2vec_walk(skewed, range(300), 4, 0.5, 3, weight)
+            negatives = mp.sampling.negative_edges(skewed, 50).tolist()
+        return hops[0][0].edges.tolist(), ids.tolist(), hub, walks, negatives
 
     usual = mp.get_num_threads()
     try:
@@ -105,6 +117,78 @@ def test_neighbor_sampler(backend, skewed):
         assert all(map(np.array_equal, g.csr("dst"), mp.Graph(g.edges, g.num_nodes).csr("dst")))
     hops, ids = NeighborSampler(skewed, [2]).sample_neighbors([])
     assert (hops[0][0].num_nodes, len(ids)) == (0, 0)
+
+
+def test_a_hop_has_its_edges_features_and_ids(skewed):
+    hops, ids = NeighborSampler(skewed, [4, 2]).sample_neighbors([5, 0, 5])
+    layers = graphsage_sample(skewed, [5, 0], [2, 4], ignore_edges=[(0, 0)])
+    for hop, nodes in [(hop, ids) for hop, _ in hops] + [layer[:2] for layer in layers]:
+        assert np.array_equal(skewed.edges[hop.edge_ids], nodes[hop.edges])
+        assert np.array_equal(skewed.edge_feat["w"][hop.edge_ids], hop.edge_feat["w"])
+    hop = hops[0][0]
+    looped = pickle.loads(pickle.dumps(hop.add_self_loops()))
+    added = [-1] * (looped.num_edges - hop.num_edges)
+    assert mp.Graph.batch([looped, hop]).edge_ids.tolist() == [*hop.edge_ids, *added, *hop.edge_ids]
+    assert not hasattr(skewed, "edge_ids")
+
+
+@pytest.mark.parametrize("count", [1, 2, 4])
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+def test_edges_are_drawn_by_weight_one_after_another(count, unit):
+    weights = [3, 0, 1, 8, 0.5, 2, 0]
+    graph = star(7)
+    graph.edge_feat["w"] = np.float32(weights) * unit
+    chances = Counter()
+    for order in itertools.permutations(np.flatnonzero(weights).tolist(), count):
+        drawn = np.take(weights, order)
+        chances[frozenset(order)] += np.prod(drawn / (sum(weights) - drawn.cumsum() + drawn))
+    draws = graph.sample_predecessor([7] * 8000, count, weight="w")
+    assert_frequencies((frozenset(draw.tolist()) for draw in draws), chances)
+
+
+@pytest.mark.parametrize("count", [1, 3, 9])
+def test_scales_undo_the_weights(count):
+    graph = star(12)
+    graph.edge_feat["w"] = np.arange(1, 13)
+    [(hop, _)], _ = NeighborSampler(graph, [count], weight="w").sample_neighbors([12] * 40_000)
+    scales = mp.nn.functional.edge_scale(hop).numpy()[:, 0]
+    assert np.allclose(np.bincount(hop.edge_ids, scales) / 40_000, 1, atol=0.12)
+
+
+def test_a_weight_of_zero_is_never_drawn(small):
+    small.edge_feat["w"] = [[0], [1], [0], [1e-320], [0], [1], [1], [0]]
+    for fan_out in (2, 3, -1):
+        drawn = small.sample_predecessor([2, 1, 6], fan_out, weight="w")
+        assert [row.tolist() for row in drawn] == [[1, 3], [], []]
+    assert graphsage_sample(small, [2], [9, 9], weight="w")[0][0].edge_ids.tolist() == [1, 3, 6]
+    assert random_walk(small, [0, 1, 5], 9, weight="w") == [[0], [1, 2], [5, 3, 2]]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda g, w: NeighborSampler(g, [2], weight=w),
+        lambda g, w: graphsage_sample(g, [0], [2], weight=w),
+        lambda g, w: g.sample_successor([0], 2, weight=w),
+        lambda g, w: random_walk(g, [0], 2, weight=w),
+        lambda g, w: node2vec_walk_plus(g, [0], 2, weight=w),
+    ],
+)
+def test_bad_weights_are_refused(small, call):
+    for value in (-1, np.nan, np.inf):
+        small.edge_feat["w"] = np.float32([1] * 7 + [value])
+        with pytest.raises(ValueError, match=f"is {value} at edge 7"):
+            call(small, "w")
+    small.edge_feat |= {"wide": np.ones((8, 2)), "text": ["a"] * 8, "short": [1]}
+    for weight, error, message in [
+        ("wide", ValueError, "one number an edge"),
+        ("text", TypeError, "real number"),
+        ("short", ValueError, "1 rows"),
+        ("absent", KeyError, "edge features are"),
+        (np.ones(8), TypeError, "name of an edge feature"),
+    ]:
+        with pytest.raises(error, match=message):
+            call(small, weight)
 
 
 def test_graphsage_sample_gives_what_pgl_gives(backend, small):
@@ -164,13 +248,30 @@ def test_walks_start_at_their_node_and_stop_at_dead_ends(backend, small):
     assert node2vec_walk(mp.Graph([(0, 1), (1, 2)]), [0, 1], 9, 2, 0.5) == [[0, 1, 2], [1, 2]]
 
 
+@pytest.mark.parametrize("walk", [node2vec_walk, node2vec_walk_plus])
+@pytest.mark.parametrize("weight", [None, "w"])
 @pytest.mark.parametrize(("p", "q"), [(1, 1), (0.25, 4), (3, 0.5), (5, 1), (1e-12, 2)])
-def test_walks_follow_node2vecs_weights(p, q):
-    after = {0: [2, 1], 1: [3, 0, 2, 3, 4], 2: [4, 1], 3: [], 4: []}
-    g = mp.Graph([(u, v) for u in after for v in after[u]])
-    chances = Counter()
-    for v in after[0]:
-        weights = [1 / p if x == 0 else 1 if x in after[0] else 1 / q for x in after[v]]
-        for x, weight in zip(after[v], weights):
-            chances[0, v, x] += weight / sum(weights)
-    assert_frequencies(map(tuple, node2vec_walk(g, [0] * 20000, 3, p, q)), chances)
+def test_walks_follow_node2vecs_weights(p, q, weight, walk):
+    after = {0: [2, 1, 5], 1: [3, 0, 2, 3, 4], 2: [4, 1], 3: [5, 6, 4], 4: [], 5: [], 6: []}
+    edges = [(u, v) for u in after for v in after[u]]
+    weights = [2, 3, 1, 1, 2, 0, 3, 1, 1, 4, 2, 1, 1] if weight else [1] * len(edges)
+
+    def bias(path, x):
+        earlier = path[:-1] if walk is node2vec_walk_plus else path[-2:-1]
+        if not earlier:
+            return 1
+        return 1 / p if x == path[-2] else 1 if any(x in after[t] for t in earlier) else 1 / q
+
+    chances = {(0,): 1}
+    for _ in range(3):
+        chances, before = Counter(), chances
+        for path, chance in before.items():
+            steps = [
+                (x, w * bias(path, x)) for (v, x), w in zip(edges, weights) if v == path[-1] and w
+            ]
+            if not steps:
+                chances[path] += chance
+            for x, w in steps:
+                chances[*path, x] += chance * w / sum(w for _, w in steps)
+    walks = walk(mp.Graph(edges, edge_feat={"w": weights}), [0] * 20000, 4, p, q, weight)
+    assert_frequencies(map(tuple, walks), chances)

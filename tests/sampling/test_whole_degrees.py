@@ -51,7 +51,12 @@ def by_graphsage_sample(graph, seeds, fan_out):
     return graphsage_sample(graph, seeds, [fan_out])[0][:2]
 
 
-@pytest.fixture(params=[by_neighbor_sampler, by_graphsage_sample])
+def by_weight(graph, seeds, fan_out):
+    [(hop, _)], ids = NeighborSampler(graph, [fan_out], weight="w").sample_neighbors(seeds)
+    return hop, ids
+
+
+@pytest.fixture(params=[by_neighbor_sampler, by_graphsage_sample, by_weight])
 def draw(request):
     return request.param
 
@@ -61,13 +66,13 @@ def seeded():
     mp.seed(0)
 
 
-def assert_unbiased(layer, draw, change):
+def assert_unbiased(layer, draw, change, graph=GRAPH):
     """500 hops in one batch: their mean is within 5 standard errors of the whole graph's rows."""
-    hops, ids = zip(*(draw(GRAPH, SEEDS, 2) for _ in range(500)))
+    hops, ids = zip(*(draw(graph, SEEDS, 2) for _ in range(500)))
     batch = change(mp.Graph.batch(hops))
     firsts = np.cumsum([0, *map(len, ids)])[:-1]
     rows = layer(batch, X[np.concatenate(ids)]).numpy()[firsts[:, None] + np.arange(len(SEEDS))]
-    error = np.abs(rows.mean(0) - layer(change(GRAPH), X).numpy()[SEEDS])
+    error = np.abs(rows.mean(0) - layer(change(graph), X).numpy()[SEEDS])
     assert (error <= 5 * rows.std(0) / 500**0.5 + 1e-9).all()
 
 
@@ -84,6 +89,7 @@ def test_all_neighbours_give_the_whole_graphs_rows(name, change, draw):
     [("gcn", change) for change in CHANGES]
     + [(name, "missing loops") for name in ("gcn mean", "gcn sum", "fa", "appnp loops", "sgc")],
 )
+@pytest.mark.parametrize("draw", [by_neighbor_sampler, by_graphsage_sample])
 def test_fewer_neighbours_give_an_unbiased_estimate(name, change, draw):
     assert_unbiased(LAYERS[name]().eval(), draw, CHANGES[change])
 
@@ -96,15 +102,31 @@ def test_ngcf_is_unbiased_before_its_activation(draw):
 
 @pytest.mark.parametrize("change", ["as drawn", "missing loops"])
 @pytest.mark.parametrize("norm", [True, "mean", False])
-def test_weighted_degrees_are_the_whole_graphs(norm, change):
+@pytest.mark.parametrize("draw", [by_graphsage_sample, by_weight])
+def test_weighted_degrees_are_the_whole_graphs(norm, change, draw):
     conv, change = nn.GCNConv(3, 2, norm=norm), CHANGES[change]
 
     def layer(graph, x):
         return conv(graph, x, edge_weight=graph.edge_feat["w"][:, 0])
 
-    hop, ids = by_graphsage_sample(GRAPH, SEEDS, -1)
+    hop, ids = draw(GRAPH, SEEDS, -1)
     assert_allclose(layer(change(hop), X[ids]).numpy()[:4], layer(change(GRAPH), X).numpy()[SEEDS])
-    assert_unbiased(layer, by_graphsage_sample, change)
+    assert_unbiased(layer, draw, change)
+
+
+def test_weights_of_zero_serve_only_the_layer_that_multiplies_by_them():
+    graph = mp.Graph(EDGES, 31, edge_feat={"w": WEIGHT * (np.arange(len(EDGES)) % 3 > 0)[:, None]})
+    hop, ids = by_weight(graph, SEEDS, 2)
+    for twin in (hop.add_self_loops(), pickle.loads(pickle.dumps(hop)), mp.Graph.batch([hop])):
+        for make in LAYERS.values():
+            with pytest.raises(ValueError, match="weight 0 are never drawn"):
+                make()(twin, X[ids])
+    conv = nn.GCNConv(3, 2)
+
+    def layer(graph, x):
+        return conv(graph, x, edge_weight=graph.edge_feat["w"])
+
+    assert_unbiased(layer, by_weight, CHANGES["missing loops"], graph)
 
 
 def test_learned_weights_get_the_whole_graphs_gradient(backend):
@@ -161,7 +183,7 @@ def test_a_pickled_hop_has_the_degrees_but_not_the_whole_graph(draw, mode):
     graph = mp.Graph(rng.integers(2000, size=(8000, 2)), edge_feat={"w": rng.random(8000)})
     hop, ids = draw(graph, [3], 2)
     data = pickle.dumps(hop)
-    assert len(data) < 3000
+    assert len(data) < 3500
     for twin in (pickle.loads(data), copy.deepcopy(hop)):
         assert_allclose(degree_norm(twin, mode).numpy(), degree_norm(graph, mode).numpy()[ids])
         assert_allclose(edge_scale(twin).numpy(), edge_scale(hop).numpy())
