@@ -33,6 +33,7 @@ from mpgraph.nn.dense import MLP, Dropout, Embedding, GRUCell, LayerNorm, Linear
 from mpgraph.nn.losses import CrossEntropyLoss
 from mpgraph.nn.module import Module, ModuleList, Parameter, Sequential
 from mpgraph.nn.multihop import APPNP, GCNII, GPRConv, SGCConv, SSGCConv
+from mpgraph.nn.multiset import GraphMultisetTransformer
 from mpgraph.nn.pool import GlobalAttention, GraphNorm, GraphPool, SAGPool, Set2Set
 
 __all__ = [
@@ -53,6 +54,7 @@ __all__ = [
     "GPRConv",
     "GRUCell",
     "GlobalAttention",
+    "GraphMultisetTransformer",
     "GraphNorm",
     "GraphPool",
     "GraphSageConv",

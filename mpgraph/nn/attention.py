@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from mpgraph.graph import Graph
+from mpgraph.graph import BiGraph, Graph
+from mpgraph.nn.bipartite import (
+    Size,
+    both_ends,
+    both_sizes,
+    degree_norms,
+    first_rows,
+    on_both,
+    onto_first,
+)
 from mpgraph.nn.dense import (
     Activation,
     Dropout,
@@ -12,7 +21,7 @@ from mpgraph.nn.dense import (
     activation_function,
     glorot,
 )
-from mpgraph.nn.functional import degree_norm, float_dtype, node_rows
+from mpgraph.nn.functional import as_floats, float_dtype
 from mpgraph.nn.module import Module
 from mpgraph.nn.sampled import scaled
 from mpgraph.tensor import Tensor, as_tensor
@@ -49,13 +58,31 @@ class _MultiHead(Module):
         return x.mean(axis=1)
 
 
-class GATConv(_MultiHead):
+class _Projecting(_MultiHead):
+    """One Linear for both ends, or one for each if `input_size` is a pair."""
+
+    def _add_linears(self, input_size: Size, output_size: int) -> None:
+        src_size, dst_size = both_sizes(input_size)
+        self.linear = Linear(src_size, output_size)
+        is_pair = isinstance(input_size, tuple | list)
+        self.linear_dst = Linear(dst_size, output_size) if is_pair else None
+
+    def _projected(self, graph: Graph | BiGraph, feature: Any) -> tuple[Tensor, Tensor]:
+        """h at the sources and at the destinations, (N, H, F)."""
+        sources, targets = on_both(self.feat_dropout, *both_ends(graph, feature))
+        if self.linear_dst is None:
+            return on_both(lambda x: self._split_heads(self.linear(x)), sources, targets)
+        return self._split_heads(self.linear(sources)), self._split_heads(self.linear_dst(targets))
+
+
+class GATConv(_Projecting):
     """out[v] = sum over u->v of softmax(score)[u->v] h[u] (Velickovic et al. 2018).
 
     For each head, h = linear(x) and score = leaky_relu(weight_src . h[u] + weight_dst . h[v], 0.2).
     It adds no self-loops.
 
     Args:
+        input_size: The width of x, or a pair: that of the sources, and of the destinations.
         hidden_size: F, the width of one head.
         feat_drop: Dropout on x.
         attn_drop: Dropout on the attention, after the softmax.
@@ -65,7 +92,7 @@ class GATConv(_MultiHead):
 
     def __init__(
         self,
-        input_size: int,
+        input_size: Size,
         hidden_size: int,
         feat_drop: float = 0.6,
         attn_drop: float = 0.6,
@@ -76,7 +103,7 @@ class GATConv(_MultiHead):
     ) -> None:
         self.weight_src = glorot(num_heads, hidden_size)
         self.weight_dst = glorot(num_heads, hidden_size)
-        self.linear = Linear(input_size, num_heads * hidden_size)
+        self._add_linears(input_size, num_heads * hidden_size)
         super().__init__(hidden_size, num_heads, feat_drop, attn_drop, concat, activation)
         self.value_dropout = Dropout(value_drop)
 
@@ -85,25 +112,26 @@ class GATConv(_MultiHead):
         from_dst = (dst["h"] * self.weight_dst).sum(axis=-1, keepdims=True)
         return {"score": leaky_relu(from_src + from_dst, 0.2), "value": src["value"]}
 
-    def forward(self, graph: Graph, feature: Any, return_attention: bool = False) -> Any:
-        """(N, input_size) to (N, H * F) or (N, F).
+    def forward(self, graph: Graph | BiGraph, feature: Any, return_attention: bool = False) -> Any:
+        """(N, input_size), or a pair, to (N, H * F) or (N, F).
 
         With `return_attention`, a pair: that, and the (E, H) attention before its dropout.
         """
-        h = self._split_heads(self.linear(self.feat_dropout(feature)))
-        msgs = graph.send(self.send_attention, {"h": h, "value": self.value_dropout(h)})
+        h, h_dst = self._projected(graph, feature)
+        graph, src = onto_first(graph, len(h_dst)), {"h": h, "value": self.value_dropout(h)}
+        msgs = graph.send(self.send_attention, src_feat=src, dst_feat={"h": h_dst})
         out = activate(self._merge_heads(graph.recv(msgs, self.reduce_attention)), self.activation)
         if return_attention:
             return out, graph.recv(msgs["score"], "softmax").squeeze(-1)
         return out
 
 
-class GATv2Conv(_MultiHead):
+class GATv2Conv(_Projecting):
     """`GATConv` with score = attn . leaky_relu(h[u] + h[v], 0.2) (Brody, Alon and Yahav 2022)."""
 
     def __init__(
         self,
-        input_size: int,
+        input_size: Size,
         hidden_size: int,
         feat_drop: float = 0.6,
         attn_drop: float = 0.6,
@@ -112,18 +140,19 @@ class GATv2Conv(_MultiHead):
         activation: Activation = None,
     ) -> None:
         self.attn = glorot(1, num_heads, hidden_size)
-        self.linear = Linear(input_size, num_heads * hidden_size)
+        self._add_linears(input_size, num_heads * hidden_size)
         super().__init__(hidden_size, num_heads, feat_drop, attn_drop, concat, activation)
 
     def send_attention(self, src: Any, dst: Any, edge: Any) -> dict[str, Tensor]:
         score = (leaky_relu(src["h"] + dst["h"], 0.2) * self.attn).sum(axis=-1, keepdims=True)
         return {"score": score, "value": src["h"]}
 
-    def forward(self, graph: Graph, feature: Any) -> Tensor:
-        """(N, input_size) to (N, H * F) or (N, F)."""
-        h = self._split_heads(self.linear(self.feat_dropout(feature)))
-        out = graph.recv(graph.send(self.send_attention, {"h": h}), self.reduce_attention)
-        return activate(self._merge_heads(out), self.activation)
+    def forward(self, graph: Graph | BiGraph, feature: Any) -> Tensor:
+        """(N, input_size), or a pair, to (N, H * F) or (N, F)."""
+        h, h_dst = self._projected(graph, feature)
+        graph = onto_first(graph, len(h_dst))
+        msgs = graph.send(self.send_attention, src_feat={"h": h}, dst_feat={"h": h_dst})
+        return activate(self._merge_heads(graph.recv(msgs, self.reduce_attention)), self.activation)
 
 
 class TransformerConv(_MultiHead):
@@ -139,7 +168,7 @@ class TransformerConv(_MultiHead):
 
     def __init__(
         self,
-        input_size: int,
+        input_size: Size,
         hidden_size: int,
         num_heads: int = 4,
         feat_drop: float = 0.6,
@@ -150,9 +179,11 @@ class TransformerConv(_MultiHead):
         layer_norm: bool = True,
         activation: Activation = "relu",
     ) -> None:
-        self.q, self.k, self.v = (Linear(input_size, num_heads * hidden_size) for _ in range(3))
+        src_size, dst_size = both_sizes(input_size)
+        self.q = Linear(dst_size, num_heads * hidden_size)
+        self.k, self.v = (Linear(src_size, num_heads * hidden_size) for _ in range(2))
         output_size = num_heads * hidden_size if concat else hidden_size
-        self.skip_feat = Linear(input_size, output_size) if skip_feat else None
+        self.skip_feat = Linear(dst_size, output_size) if skip_feat else None
         self.gate = Linear(3 * output_size, 1) if gate else None
         self.layer_norm = LayerNorm(output_size) if layer_norm else None
         super().__init__(hidden_size, num_heads, feat_drop, attn_drop, concat, activation)
@@ -165,15 +196,17 @@ class TransformerConv(_MultiHead):
         score = (dst["q"] * key).sum(axis=-1, keepdims=True) * self.hidden_size**-0.5
         return {"score": score, "value": value}
 
-    def forward(self, graph: Graph, feature: Any, edge_feat: Any = None) -> Tensor:
-        """(N, input_size), and optionally (E, H * F), to (N, H * F) or (N, F)."""
-        x = self.feat_dropout(feature)
-        nodes = {name: self._split_heads(getattr(self, name)(x)) for name in "qkv"}
+    def forward(self, graph: Graph | BiGraph, feature: Any, edge_feat: Any = None) -> Tensor:
+        """(N, input_size) or a pair, and optionally (E, H * F), to (N, H * F) or (N, F)."""
+        sources, targets = on_both(self.feat_dropout, *both_ends(graph, feature))
+        dst = {"q": self._split_heads(self.q(targets))}
+        src = {"k": self._split_heads(self.k(sources)), "v": self._split_heads(self.v(sources))}
         edges = {} if edge_feat is None else {"edge_feat": as_tensor(edge_feat)}
-        msgs = graph.send(self.send_attention, nodes, edge_feat=edges)
+        graph = onto_first(graph, len(targets))
+        msgs = graph.send(self.send_attention, src_feat=src, dst_feat=dst, edge_feat=edges)
         out = self._merge_heads(graph.recv(msgs, self.reduce_attention))
         if self.skip_feat is not None:
-            skip = self.skip_feat(x)
+            skip = self.skip_feat(targets)
             out = out + (skip if self.gate is None else _gated_step(self.gate, out, skip))
         if self.layer_norm is not None:
             out = self.layer_norm(out)
@@ -201,11 +234,13 @@ class FAConv(Module):
         weight = self.dropout(sign * src["norm"] * dst["norm"])
         return src["x"] * (weight * edge["scale"] if "scale" in edge else weight)
 
-    def forward(self, graph: Graph, feature: Any) -> Tensor:
-        """(N, hidden_size) to the same."""
-        x = node_rows(graph, feature)
-        norm = degree_norm(graph, dtype=float_dtype(x))
+    def forward(self, graph: Any, feature: Any) -> Tensor:
+        """(N, hidden_size), or a pair, to (N, hidden_size)."""
+        x, x_dst = on_both(as_floats, *both_ends(graph, feature))
+        norm, norm_dst = degree_norms(graph, float_dtype(x))
+        src, dst = {"x": x, "norm": norm}, {"x": x_dst, "norm": first_rows(norm_dst, len(x_dst))}
         scale = scaled(graph, x)
         edges = {} if scale is None else {"scale": scale}
-        msgs = graph.send(self.send_attention, {"x": x, "norm": norm}, edge_feat=edges)
+        graph = onto_first(graph, len(x_dst))
+        msgs = graph.send(self.send_attention, src_feat=src, dst_feat=dst, edge_feat=edges)
         return graph.recv(msgs, "sum")

@@ -6,6 +6,15 @@ from typing import Any
 import numpy as np
 
 from mpgraph.graph import BiGraph, Graph, HeterGraph
+from mpgraph.nn.bipartite import (
+    Size,
+    both_ends,
+    both_sizes,
+    check_rows,
+    degree_norms,
+    first_rows,
+    on_both,
+)
 from mpgraph.nn.dense import (
     Activation,
     LayerNorm,
@@ -25,27 +34,47 @@ from mpgraph.tensor.functions import leaky_relu, maximum, where
 Aggregate = Callable[[Any], Tensor]
 
 
-def hop(graph: Graph, h: Any, norm: Any = None, weight: Any = None) -> Tensor:
+def hop(graph: Any, h: Any, norm: Any = None, weight: Any = None) -> Tensor:
     """out[v] = sum over u->v of norm[u] norm[v] weight h[u]: by default, Â h.
 
-    h: (N, F). norm: (N,) or (N, 1). weight: a number, or (E, 1).
+    h: (N, F). norm: (N,) or (N, 1), or a pair for the two ends. weight: a number, or (E, 1).
     """
-    h = node_rows(graph, h)
-    norm = degree_norm(graph, dtype=float_dtype(h)) if norm is None else node_rows(graph, norm)
-    norm = norm.reshape(len(norm), *norm.shape[1:], *[1] * (h.ndim - norm.ndim))
+    h = as_floats(h)
+    if norm is None:
+        norm = degree_norms(graph, float_dtype(h))
+    at_src, at_dst = norm if isinstance(norm, tuple) else (norm, norm)
+    check_rows(graph, at_src, "src")
+    check_rows(graph, at_dst, "dst")
+
+    def with_axes_of_h(norm: Any) -> Tensor:
+        norm = as_floats(norm)
+        return norm.reshape(*norm.shape, *[1] * (h.ndim - norm.ndim))
+
+    at_src, at_dst = on_both(with_axes_of_h, at_src, at_dst)
     weight = scaled(graph, h, weight)
 
     def message(src: Any, dst: Any, edge: Any) -> Tensor:
         scale = src["norm"] * dst["norm"]
         return src["h"] * (scale if weight is None else scale * weight)
 
-    return graph.recv(graph.send(message, {"h": h, "norm": norm}), "sum")
+    msgs = graph.send(message, src_feat={"h": h, "norm": at_src}, dst_feat={"norm": at_dst})
+    return graph.recv(msgs, "sum")
+
+
+def _sources(graph: Graph | BiGraph, feature: Any) -> tuple[Tensor, int]:
+    """For a layer that reads only the sources: their rows, and how many rows to return."""
+    if isinstance(graph, BiGraph) and not isinstance(feature, tuple):
+        check_rows(graph, feature, "src")
+        return as_floats(feature), graph.dst_num_nodes
+    sources, targets = both_ends(graph, feature)
+    return as_floats(sources), np.shape(targets)[0]
 
 
 class GCNConv(Module):
     """activation(D^-1/2 A D^-1/2 X W + b) (Kipf and Welling 2017).
 
-    It adds no self-loops: pass `graph.add_self_loops()` for the paper's A + I.
+    It adds no self-loops: pass `graph.add_self_loops()` for the paper's A + I. On a `BiGraph`,
+    the right-hand D holds the sources' out-degrees.
 
     Args:
         norm: True for the formula above, "mean" for D^-1 A X W, False for the plain sum A X W.
@@ -53,7 +82,7 @@ class GCNConv(Module):
 
     def __init__(
         self,
-        input_size: int,
+        input_size: Size,
         output_size: int,
         activation: Activation = None,
         norm: bool | str = True,
@@ -62,19 +91,20 @@ class GCNConv(Module):
         if norm not in (True, False, None, "mean"):
             raise ValueError(f"norm is True (symmetric), 'mean' or False (sum), not {norm!r}.")
         self.bias = Parameter(np.zeros(output_size)) if bias else None
-        self.linear = Linear(input_size, output_size, bias=False)
+        self.linear = Linear(both_sizes(input_size)[0], output_size, bias=False)
         self.norm = norm
         self.activation = activation_function(activation)
 
     def forward(
-        self, graph: Graph, feature: Any, norm: Any = None, edge_weight: Any = None
+        self, graph: Any, feature: Any, norm: Any = None, edge_weight: Any = None
     ) -> Tensor:
-        """(N, input_size) to (N, output_size).
+        """(N, input_size), or a pair, to (N, output_size).
 
         Args:
-            norm: (N, 1), to use in place of D^-1/2.
+            norm: (N, 1), to use in place of D^-1/2. For a BiGraph, a pair.
             edge_weight: (E,) or (E, 1), the entries of A. D is then their sum into each node.
         """
+        x, count = _sources(graph, feature)
         weight = None if edge_weight is None else _edge_column(graph, edge_weight)
 
         def aggregate(h: Any) -> Tensor:
@@ -90,15 +120,23 @@ class GCNConv(Module):
             if self.norm and weight is None:
                 return hop(graph, h)
             if self.norm:
-                return hop(graph, h, _weighted_degree(graph, weight, edge_weight) ** -0.5, weight)
+                return hop(graph, h, _weighted_norms(graph, weight, edge_weight), weight)
             return scaled_sum(graph, h, weight)
 
-        x, w = as_floats(feature), self.linear.weight
-        out = aggregate(x @ w) if narrows(x, w) else aggregate(x) @ w
+        w = self.linear.weight
+        if _projects_first(x, w, count):
+            out = first_rows(aggregate(x @ w), count)
+        else:
+            out = first_rows(aggregate(x), count) @ w
         return activate(add_bias(out, self.bias), self.activation)
 
 
-def _edge_column(graph: Graph, edge_weight: Any) -> Tensor:
+def _projects_first(x: Tensor, weight: Tensor, count: int) -> bool:
+    """With more sources than targets, as on a sampled hop, projecting them all would not pay."""
+    return narrows(x, weight) and (is_sparse(x) or len(x) <= count)
+
+
+def _edge_column(graph: Graph | BiGraph, edge_weight: Any) -> Tensor:
     weight, count = as_tensor(edge_weight), graph.num_edges
     if weight.shape not in ((count,), (count, 1)):
         raise ValueError(
@@ -108,12 +146,23 @@ def _edge_column(graph: Graph, edge_weight: Any) -> Tensor:
     return weight.astype(float_dtype(weight)).reshape(count, 1)
 
 
-def _weighted_degree(graph: Graph, weight: Any, given: Any) -> Tensor:
-    """The weight that comes into each node, or 1 where there is none."""
-    degree = incoming_weight(graph, weight, given)
+def _weighted_degree(graph: Any, weight: Any, given: Any) -> Tensor:
+    return _as_divisor(incoming_weight(graph, weight, given), "into")
+
+
+def _weighted_norms(graph: Graph | BiGraph, weight: Any, given: Any) -> Any:
+    norm = _weighted_degree(graph, weight, given) ** -0.5
+    if isinstance(graph, BiGraph):
+        return _as_divisor(graph.recv(weight, "sum", recv_mode="src"), "out of") ** -0.5, norm
+    return norm
+
+
+def _as_divisor(degree: Tensor, direction: str) -> Tensor:
+    """1 where a node has no weight."""
     if len(negative := np.flatnonzero(degree.data < 0)):
+        node = negative[0]
         raise ValueError(
-            f"The weights into node {negative[0]} add up to {degree.data[negative[0], 0]:g}, and a "
+            f"The weights {direction} node {node} add up to {degree.data[node, 0]:g}, and a "
             "negative degree cannot normalise; use norm=False for signed weights."
         )
     return where(degree == 0, 1, degree)
@@ -122,9 +171,10 @@ def _weighted_degree(graph: Graph, weight: Any, given: Any) -> Tensor:
 class LightGCNConv(Module):
     """Â X, with no weights and no activation (He et al. 2020)."""
 
-    def forward(self, graph: Graph, feature: Any) -> Tensor:
-        """(N, F) to (N, F)."""
-        return hop(graph, feature)
+    def forward(self, graph: Graph | BiGraph, feature: Any) -> Tensor:
+        """(N, F), or a pair, to (N, F)."""
+        x, count = _sources(graph, feature)
+        return first_rows(hop(graph, x), count)
 
 
 class _Sage(Module):
@@ -132,18 +182,20 @@ class _Sage(Module):
 
     normalize = True
 
-    def __init__(self, input_size: int, hidden_size: int, aggr_func: str = "sum") -> None:
+    def __init__(self, input_size: Size, hidden_size: int, aggr_func: str = "sum") -> None:
         if aggr_func not in ("sum", "mean", "max", "min"):
             raise ValueError(f"aggr_func is 'sum', 'mean', 'max' or 'min', not {aggr_func!r}.")
         self.aggr_func = aggr_func
-        self.self_linear = Linear(input_size, hidden_size)
-        self.neigh_linear = Linear(input_size, hidden_size)
+        src_size, dst_size = both_sizes(input_size)
+        self.self_linear = Linear(dst_size, hidden_size)
+        self.neigh_linear = Linear(src_size, hidden_size)
 
     def _combine(
         self, own: Any, others: Any, aggregate: Aggregate, may_reorder: bool, act: Activation
     ) -> Tensor:
         x, w = as_floats(others), self.neigh_linear.weight
-        projects_first = may_reorder and self.aggr_func in ("sum", "mean") and narrows(x, w)
+        is_linear = may_reorder and self.aggr_func in ("sum", "mean")
+        projects_first = is_linear and _projects_first(x, w, np.shape(own)[0])
         near = aggregate(x @ w) if projects_first else aggregate(x) @ w
         out = activate(self.self_linear(own) + add_bias(near, self.neigh_linear.bias), act)
         return _unit_rows(out) if self.normalize else out
@@ -162,32 +214,19 @@ class GraphSageConv(_Sage):
     """
 
     def __init__(
-        self, input_size: int, hidden_size: int, aggr_func: str = "sum", normalize: bool = True
+        self, input_size: Size, hidden_size: int, aggr_func: str = "sum", normalize: bool = True
     ) -> None:
         super().__init__(input_size, hidden_size, aggr_func)
         self.normalize = normalize
 
     def forward(self, graph: Graph | BiGraph, feature: Any, act: Activation = None) -> Tensor:
-        """(N, input_size) to (N, hidden_size).
-
-        For a BiGraph or a sampled hop, `feature` is a pair: the rows of all sources, and the rows
-        of the first destinations. The result has a row for each of the latter.
-        """
-        sources, targets = feature if isinstance(feature, tuple) else (feature, feature)
-        count, limit = np.shape(targets)[0], graph.topology.num_nodes["dst"]
-        if count > limit:
-            raise ValueError(
-                f"There are {count} rows for the destinations, but the graph has {limit}. "
-                "On a BiGraph, pass the pair (source rows, destination rows)."
-            )
+        """(N, input_size), or a pair, to (N, hidden_size)."""
+        sources, targets = both_ends(graph, feature)
 
         def aggregate(h: Any) -> Tensor:
-            near = graph.send_recv(h, self.aggr_func, out_size=count)
-            return near if count else near[:0]  # An `out_size` of 0 means all.
+            return first_rows(graph.send_recv(h, self.aggr_func), np.shape(targets)[0])
 
-        # A sampled hop has far more sources than targets, and projecting them all would not pay.
-        may_reorder = is_sparse(sources) or np.shape(sources)[0] <= count
-        return self._combine(targets, sources, aggregate, may_reorder, act)
+        return self._combine(targets, sources, aggregate, True, act)
 
 
 class PinSageConv(_Sage):

@@ -50,6 +50,7 @@ LAYERS = PROJECTING | {
     "GraphNorm": lambda n: nn.GraphNorm(),
     "GlobalAttention": lambda n: nn.GlobalAttention(nn.Linear(n, 1)),
     "Set2Set": lambda n: nn.Set2Set(n, 2, 2),
+    "GraphMultisetTransformer": lambda n: nn.GraphMultisetTransformer(n, 4, 3, num_heads=2),
 }
 
 
@@ -61,6 +62,43 @@ def seeded():
 @pytest.mark.parametrize("name", LAYERS)
 def test_gradients_with_dropout_and_duplicate_edges(name):
     assert mp.gradcheck(LAYERS[name](4), GRAPH, X)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_float64_parameters_keep_all_digits(name):
+    """Its slope along a step that float32 would lose is the one that the gradients predict."""
+    layer = LAYERS[name](4).astype(np.float64).eval()
+    before = layer(GRAPH, mp.Tensor(X, requires_grad=True)).sum()
+    before.backward()
+    used = [p for p in layer.parameters() if p.grad is not None]
+    for parameter in used:
+        assert parameter.grad.dtype == np.float64
+        parameter.assign(parameter.numpy() + 1e-9)
+    slope = (layer(GRAPH, X).sum().item() - before.item()) / 1e-9
+    assert slope == pytest.approx(sum(p.grad.sum() for p in used), rel=1e-4, abs=1e-4)
+
+
+@pytest.mark.parametrize("blocks", [None, ["SelfAtt", "GMPool_I"], ["GMPool_I", "GMPool_G"]])
+def test_a_multiset_transformer_pools_each_graph_as_if_it_were_alone(blocks):
+    layer = nn.GraphMultisetTransformer(4, 8, 3, pool_sequences=blocks).astype(np.float64)
+    parts = [(GRAPH, X), (mp.Graph([], 0), X[:0]), (mp.Graph([(0, 1)]), X[:2] * [[0], [1]])]
+    graphs, rows = zip(*parts)
+    alone = np.concatenate([layer(*part).numpy() for part in parts])
+    assert_allclose(layer(mp.Graph.batch(graphs), np.concatenate(rows)).numpy(), alone)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"pool_sequences": ["GMPool"]}, "list of GMPool_G"),
+        ({"pool_sequences": []}, "at least one pool"),
+        ({"num_heads": 3}, "8 cannot be split into 3 heads"),
+        ({"pooling_ratio": 0}, "pooling_ratio=0"),
+    ],
+)
+def test_a_multiset_transformer_names_mistakes(options, words):
+    with pytest.raises(ValueError, match=words):
+        nn.GraphMultisetTransformer(4, 8, 3, **options)
 
 
 @pytest.mark.parametrize("num_nodes", [0, 3])

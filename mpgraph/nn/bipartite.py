@@ -1,0 +1,89 @@
+"""Layers whose sources and destinations have features of their own, given as a pair.
+
+The pair is `(rows of all sources, rows of the first destinations)`, and the result has a row for
+each of the latter. That serves a `BiGraph`, and a sampled hop, whose first nodes are its targets.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mpgraph.csr import Topology
+from mpgraph.graph import BiGraph, Graph
+from mpgraph.graph.graph import require_graph
+from mpgraph.nn.functional import degree_norm
+from mpgraph.tensor import Tensor
+
+Size = int | tuple[int, int]
+
+
+def both_sizes(input_size: Size) -> tuple[int, int]:
+    """The widths of the sources' and the destinations' features."""
+    if not isinstance(input_size, tuple | list):
+        return input_size, input_size
+    if len(input_size) != 2:
+        raise ValueError(f"input_size is {input_size}, but must be one width or a pair of them.")
+    return input_size[0], input_size[1]
+
+
+def both_ends(graph: Graph | BiGraph, feature: Any) -> tuple[Any, Any]:
+    """The checked rows of the sources and of the destinations. One array serves as both."""
+    counts = (graph if isinstance(graph, BiGraph) else require_graph(graph)).topology.num_nodes
+    is_pair = isinstance(feature, tuple)
+    if is_pair and (len(feature) != 2 or not all(np.shape(part) for part in feature)):
+        raise ValueError("A tuple of features must be the pair (source rows, destination rows).")
+    if not is_pair and counts["src"] != counts["dst"]:
+        raise ValueError(
+            f"This BiGraph has {counts['src']} sources and {counts['dst']} destinations; "
+            "pass the pair (source rows, destination rows)."
+        )
+    sources, targets = feature if is_pair else (feature, feature)
+    check_rows(graph, sources, "src")
+    if (count := np.shape(targets)[0]) > counts["dst"]:
+        raise ValueError(
+            f"There are {count} rows for the destinations, but the graph has {counts['dst']}."
+        )
+    if count < counts["dst"] and (last := graph.topology.ids["dst"].max(initial=-1)) >= count:
+        raise ValueError(
+            f"There are {count} rows for the destinations, but node {last} receives messages, "
+            "which would be lost."
+        )
+    return sources, targets
+
+
+def check_rows(graph: Graph | BiGraph, feature: Any, end: str) -> None:
+    count = graph.topology.num_nodes[end]
+    if np.shape(feature)[:1] != (count,):
+        nodes = {"src": "sources", "dst": "destinations"}[end]
+        raise ValueError(
+            f"The features have shape {np.shape(feature)}, but the graph has {count} "
+            f"{nodes if isinstance(graph, BiGraph) else 'nodes'}; give one row for each."
+        )
+
+
+def on_both(function: Callable[[Any], Any], sources: Any, targets: Any) -> tuple[Any, Any]:
+    """`function` of each, called once if they are the same rows."""
+    result = function(sources)
+    return result, result if targets is sources else function(targets)
+
+
+def onto_first(graph: Graph | BiGraph, count: int) -> Graph | BiGraph:
+    """The same edges with only `count` destinations. `both_ends` has seen that they fit."""
+    whole = graph.topology
+    if count == whole.num_nodes["dst"]:
+        return graph
+    if ("onto_first", count) not in whole.derived:
+        topology = Topology(whole.ids["src"], whole.ids["dst"], whole.num_nodes["src"], count)
+        whole.derived["onto_first", count] = BiGraph.from_topology(topology)
+    return whole.derived["onto_first", count]
+
+
+def first_rows(x: Tensor, count: int) -> Tensor:
+    return x if len(x) == count else x[:count]
+
+
+def degree_norms(graph: Graph | BiGraph, dtype: type) -> tuple[Tensor, Tensor]:
+    """D^-1/2 at the sources and at the destinations. A BiGraph's sources count edges that leave."""
+    norm = degree_norm(graph, dtype=dtype)
+    return degree_norm(graph, "outdegree", dtype) if isinstance(graph, BiGraph) else norm, norm
