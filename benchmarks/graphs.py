@@ -47,7 +47,9 @@ def _build(name: str, data_dir: Path | None) -> Arrays:
     if name in CITATION:
         return _citation(name, data_dir)
     if name == "molecules":
-        return _molecules(1024)
+        return _molecules(1024, 15, 35, self_loops=True)
+    if name == "small-molecules":
+        return _molecules(1024, 6, 20, self_loops=False)
     if name in EDGE_FILES:
         if data_dir is None:
             raise ValueError(f"{name} needs --data-dir, a folder that holds {EDGE_FILES[name]}.")
@@ -88,11 +90,12 @@ def _citation(name: str, data_dir: Path | None) -> Arrays:
     }
 
 
-def _molecules(count: int) -> Arrays:
-    """`count` random trees of 15 to 35 nodes, side by side."""
+def _molecules(count: int, fewest: int, most: int, self_loops: bool) -> Arrays:
+    """`count` random trees of `fewest` to `most` nodes, side by side."""
     rng = np.random.default_rng(0)
-    sizes = rng.integers(15, 36, count)
+    sizes = rng.integers(fewest, most + 1, count)
     nodes = np.arange(sizes.sum())
     first = np.repeat(np.cumsum(sizes) - sizes, sizes)
     parents = first + (rng.random(len(nodes)) * (nodes - first)).astype(int)
-    return symmetric(np.column_stack([nodes, parents]), len(nodes)) | {"sizes": sizes}
+    bonds = np.column_stack([nodes, parents])[nodes != parents]
+    return symmetric(bonds, len(nodes), self_loops) | {"sizes": sizes}

@@ -17,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks import models
+from benchmarks import gine, models
 from benchmarks.case import Form, fingerprint
 from benchmarks.problem import Problem
 from benchmarks.rows import MODEL_WORKLOADS, Row
@@ -91,6 +91,8 @@ def record_form(form: Form, row: Row, job: dict[str, Any]) -> dict[str, Any]:
             figures = time_form(form, problem, job["seconds"])
             if row.workload in MODEL_WORKLOADS:
                 figures["flops"] = models.flops(problem)
+            elif row.workload == "gine-batches":
+                figures["flops"] = gine.flops(problem)
         return figures | {"edges": problem.num_edges}
     except Exception as error:  # One broken form must not cost the rest of a long run.
         traceback.print_exc()

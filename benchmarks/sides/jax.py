@@ -1,7 +1,7 @@
 """JAX as jraph's users run it: sorted edges, segment sums, and the whole step under `jax.jit`."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks import models
+from benchmarks import gine, models
 from benchmarks.case import Case, Forms, each, whole_process
 from benchmarks.problem import BATCH_SIZE, Problem, normal, parameter
 from benchmarks.rows import NETWORKS
@@ -216,11 +216,11 @@ class Trainer:
     def step(self, data: Any) -> None:
         self.state = jax.block_until_ready(self.compiled(self.state, data))
 
-    def case(self, next_data: Callable[[], Any]) -> Case:
+    def case(self, next_data: Callable[[], Any], first_weight: str = "0.linear.weight") -> Case:
         def results() -> list[np.ndarray]:
             both = jax.jit(jax.value_and_grad(self.loss))
             value, grads = both(self.initial, next_data(), [None] * 4)
-            return [np.asarray(value), np.asarray(grads["0.linear.weight"])]
+            return [np.asarray(value), np.asarray(grads[first_weight])]
 
         return Case(lambda: self.step(next_data()), results)
 
@@ -261,10 +261,14 @@ def process(problem: Problem) -> Case:
     return whole_process("-m", "benchmarks.sides.jax_process", str(problem.folder))
 
 
-def padded_batches(problem: Problem, size: int, **node_arrays: np.ndarray) -> Iterator:
+def padded_batches(
+    problem: Problem, size: int, bonds: Sequence[np.ndarray] = (), **node_arrays: np.ndarray
+) -> Iterator:
     """Batches of one shape, as in jraph: spare edges loop on a spare node, in a spare graph."""
     real = np.ones((problem.num_nodes, 1), np.float32)
     graphs = peer_models.molecules(problem, real=real, **node_arrays)
+    for graph, rows in zip(graphs, bonds):
+        graph["bond"] = rows
     batches = [peer_models.collate(graphs[chosen]) for chosen in problem.batch_ranges(size)]
     lengths = {key: max(len(batch[key]) for batch in batches) + 1 for key in batches[0]}
     spare = lengths["degree"] - 1
@@ -306,6 +310,39 @@ def train_batches(problem: Problem) -> Case:
         return batch, labels[chosen]
 
     return Trainer(loss, weights).case(next_data)
+
+
+@forms.add("JAX", "gine-batches")
+def train_gine(problem: Problem) -> Case:
+    """It keeps no running statistics, which spares it a little work."""
+    weights, targets = {}, gine.targets(problem)
+    for name, matrix in gine.matrices(problem).items():
+        weights |= {name: jnp.asarray(matrix), f"{name}.bias": jnp.zeros(matrix.shape[1])}
+    for i in range(gine.LAYERS):
+        weights |= {f"{i}.scale": jnp.ones(problem.width), f"{i}.shift": jnp.zeros(problem.width)}
+    batches = padded_batches(problem, gine.BATCH_SIZE, gine.bonds(problem), x=gine.atoms(problem))
+
+    def loss(weights: Any, data: Any, keys: Any) -> Array:
+        def dense(name: str, x: Array) -> Array:
+            return linear(x, weights[name], weights[f"{name}.bias"])
+
+        batch, targets = data
+        g, x = Edges(batch["src"], batch["dst"], batch["degree"]), dense("atoms", batch["x"])
+        share = batch["real"] / batch["real"].sum()  # The spare nodes count for nothing.
+        for i in range(gine.LAYERS):
+            x = x + g.sum(jax.nn.relu(x[g.src] + dense(f"{i}.bonds", batch["bond"])))
+            x = dense(f"{i}.second", jax.nn.relu(dense(f"{i}.first", x)))
+            x = x - (x * share).sum(0)
+            scale = weights[f"{i}.scale"] * jax.lax.rsqrt((x * x * share).sum(0) + 1e-5)
+            x = jax.nn.relu(x * scale + weights[f"{i}.shift"]) * batch["real"]
+        out = dense("head", segment_sum(x, batch["member"], len(targets), True))
+        return ((out - targets) ** 2).mean()
+
+    def next_data() -> tuple:
+        chosen, batch = next(batches)
+        return batch, targets[chosen]
+
+    return Trainer(loss, weights).case(next_data, "atoms")
 
 
 # ---- Models

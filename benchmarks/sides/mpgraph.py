@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import mpgraph as mp
-from benchmarks import models
+from benchmarks import gine, models
 from benchmarks.case import Case, Library, csr_summary, whole_process
 from benchmarks.problem import FAN_OUT, Problem
 from benchmarks.rows import NETWORKS
@@ -194,10 +194,14 @@ def rgcn(problem: Problem) -> Case:
     return TENSORS.layer(partial(mpgraph_models.rgcn, make_graph(problem), kind), inputs)
 
 
+def adam(weights: list[Any]) -> mp.optim.Adam:
+    return mp.optim.Adam(weights, lr=0.01, weight_decay=5e-4)
+
+
 def training(loss: Any, layers: list[Any]) -> Case:
     weights = [weight for layer in layers for weight in layer.parameters()]
     first = next(weight for name, weight in layers[0].named_parameters() if "linear.weight" in name)
-    return TENSORS.training(loss, first, mp.optim.Adam(weights, lr=0.01, weight_decay=5e-4))
+    return TENSORS.training(loss, first, adam(weights))
 
 
 def cross_entropy(scores: Any, labels: np.ndarray) -> Any:
@@ -230,6 +234,34 @@ def train_batches(problem: Problem) -> Case:
         return cross_entropy(head(mp.nn.functional.graph_pool(batch, h, "mean")), labels[chosen])
 
     return training(loss, layers)
+
+
+@forms.add("mpgraph", "gine-batches")
+def train_gine(problem: Problem) -> Case:
+    graphs = small_graphs(problem, x=gine.atoms(problem))
+    for graph, bonds in zip(graphs, gine.bonds(problem, shuffled=True)):
+        graph.edge_feat["bond"] = bonds
+    linear, targets = {}, gine.targets(problem)
+    for name, matrix in gine.matrices(problem).items():
+        linear[name] = mp.nn.Linear(*matrix.shape)
+        linear[name].weight.assign(matrix)
+    norms = [mp.nn.BatchNorm(problem.width) for _ in range(gine.LAYERS)]
+    batches = problem.batches(lambda chosen: mp.Graph.batch(graphs[chosen]), gine.BATCH_SIZE)
+
+    def message(i: int, src: Any, dst: Any, edge: Any) -> Any:
+        return mp.relu(src["x"] + linear[f"{i}.bonds"](edge["bond"]))
+
+    def loss(training: bool) -> Any:
+        chosen, batch = next(batches)
+        x = linear["atoms"](batch.node_feat["x"])
+        for i, norm in enumerate(norms):
+            x = x + batch.recv(batch.send(partial(message, i), {"x": x}), "sum")
+            x = mp.relu(norm(linear[f"{i}.second"](mp.relu(linear[f"{i}.first"](x)))))
+        out = linear["head"](mp.nn.functional.graph_pool(batch, x, "sum"))
+        return mp.nn.functional.mse_loss(out, targets[chosen])
+
+    weights = mp.nn.ModuleList([*linear.values(), *norms]).parameters()
+    return TENSORS.training(loss, weights[0], adam(weights))
 
 
 @forms.add("mpgraph", "train-mapped")

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch_geometric import nn
 from torch_geometric.data import Batch, Data
 
+from benchmarks import gine
 from benchmarks.case import Case, Forms, each
 from benchmarks.problem import RELATIONS, Problem, parameter, relation_of
 from benchmarks.sides.on_torch import TORCH, adam, compiled, eager, ids
@@ -184,5 +185,40 @@ def train_batches(problem: Problem, prepare: Callable) -> Case:
     return case._replace(results=lambda: [array.T for array in case.results()])
 
 
+def train_gine(problem: Problem, prepare: Callable) -> Case:
+    x, targets = torch.tensor(gine.atoms(problem)), torch.tensor(gine.targets(problem))
+    graphs = [
+        Data(x[rows], ids(edges.T).contiguous(), torch.tensor(bonds))
+        for (edges, rows), bonds in zip(problem.parts(), gine.bonds(problem))
+    ]
+    linear = {}
+    for name, matrix in gine.matrices(problem).items():
+        linear[name] = torch.nn.Linear(*matrix.shape)
+        linear[name].load_state_dict(
+            {"weight": torch.tensor(matrix.T), "bias": torch.zeros(matrix.shape[1])}
+        )
+    convs = [nn.GINEConv(torch.nn.Identity()) for _ in range(gine.LAYERS)]
+    norms = [torch.nn.BatchNorm1d(problem.width) for _ in range(gine.LAYERS)]
+    batches = problem.batches(lambda chosen: Batch.from_data_list(graphs[chosen]), gine.BATCH_SIZE)
+
+    @partial(prepare, dynamic=True)
+    def batch_loss(*batch: torch.Tensor) -> torch.Tensor:
+        x, edges, bonds, member, targets = batch
+        x = linear["atoms"](x)
+        for i, (conv, norm) in enumerate(zip(convs, norms)):
+            x = conv(x, edges, linear[f"{i}.bonds"](bonds))
+            x = F.relu(norm(linear[f"{i}.second"](F.relu(linear[f"{i}.first"](x)))))
+        return F.mse_loss(linear["head"](nn.global_add_pool(x, member, targets.shape[0])), targets)
+
+    def loss(training: bool) -> torch.Tensor:
+        chosen, batch = next(batches)
+        return batch_loss(batch.x, batch.edge_index, batch.edge_attr, batch.batch, targets[chosen])
+
+    weights = list(torch.nn.ModuleList([*linear.values(), *norms]).parameters())
+    case = TORCH.training(loss, weights[0], adam(weights))
+    return case._replace(results=lambda: [array.T for array in case.results()])
+
+
 for label, how in (("PyG", eager), ("PyG compiled", compiled)):
     forms.add(label, "train-batches", "train-ready-batches")(partial(train_batches, prepare=how))
+    forms.add(label, "gine-batches")(partial(train_gine, prepare=how))
