@@ -4,11 +4,11 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,65 +17,58 @@ from pyarrow.csv import ConvertOptions, InvalidRow, ParseOptions, ReadOptions, r
 
 from mpgraph.io.table import HEAD_ROWS, Table, key, resembles
 
-COMMENT = re.compile(rb" *[#%]+( |$)")  # "# a remark" is a comment, while "#python" is an id.
+COMMENT = re.compile(r" *[#%]+( |\r?$)")  # "# a remark" is a comment, while "#python" is an id.
 MARKS = "\t;,| "  # The likelier separator first.
-
-
-class Cut(NamedTuple):
-    """What Arrow makes of the first lines with one separator."""
-
-    separator: str
-    width: int = 1
-    share: float = 0  # Of the rows, that have this width.
-    is_even: bool = False  # The first two cells hold the same marks, as two ids would.
 
 
 def read_delimited(path: Path, text: bytes, lone_column: str | None) -> Table:
     """Every row of the table in `text`, its header among them."""
-    if not text.isascii():  # Files that were joined keep their byte-order marks.
-        text = text.replace("\n\ufeff".encode(), b"\n")
-    lines = (line for line in io.BytesIO(text) if line.strip(b" \t,;|\n"))
+    lines = (line for line in lines_of(text) if line.strip(MARKS + "\r\n"))
     # A line with a lone quote may be the end of a cell, whatever it starts with.
-    lines = (line for line in lines if not COMMENT.match(line) or line.count(b'"') % 2)
-    sample = b"".join(islice(lines, 2 * HEAD_ROWS))
-    if all(map(COMMENT.match, sample.splitlines())):
+    lines = (line for line in lines if not COMMENT.match(line) or line.count('"') % 2)
+    sample = list(islice(lines, 2 * HEAD_ROWS))
+    if all(map(COMMENT.match, sample)):
         raise ValueError(f"{path} has no rows.")
-    if lone_column and key(sample.decode().split("\n")[0].strip('"')) == key(lone_column):
+    if lone_column and key(sample[0].replace('"', "")) == key(lone_column):
         return read_rows(path, text, ",", 1)
-    separator, width, _, _ = best_cut(path, sample)
-    if width < 2:
+    return read_rows(path, text, *find_separator(path, "".join(sample).encode()))
+
+
+def lines_of(text: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
+
+
+def find_separator(path: Path, sample: bytes) -> tuple[str, int]:
+    """(separator, width): the mark that cuts the most rows into the same number of cells."""
+    share, is_even, width = {}, {}, {}
+    for mark in MARKS:
+        share[mark], is_even[mark], width[mark] = try_separator(sample, mark)
+    best = max(MARKS.strip(" "), key=lambda mark: (share[mark], is_even[mark]))
+    # Spaces are common in text, so they must do better than the other marks.
+    spaces_compete = best != "\t" and is_even[" "]
+    if share[best] < 0.5 or (spaces_compete and share[" "] > share[best]):
+        best = " "
+    elif spaces_compete and share[" "] == share[best] and not is_even[best]:
+        raise ValueError(f"{path}: the separator may be {best!r} or a space. Add a header.")
+    if width[best] < 2:
         raise ValueError(
             f"{path} has one column; expected at least two, separated by commas, semicolons, "
             "tabs, bars or spaces."
         )
-    return read_rows(path, tidy(text, separator), separator, width)
+    return best, width[best]
 
 
-def best_cut(path: Path, sample: bytes) -> Cut:
-    """The one with the most rows of one width. Spaces, common in text, must do better than that."""
-    *cuts, spaces = (try_cut(tidy(sample, mark), mark) for mark in MARKS)
-    best = max(cuts, key=lambda cut: (cut.share, cut.is_even))
-    if best.share < 0.5:
-        return spaces
-    if best.separator == "\t" or spaces.share < best.share or not spaces.is_even:
-        return best
-    if spaces.share == best.share and not best.is_even:
-        raise ValueError(
-            f"{path}: the separator may be {best.separator!r} or a space. Add a header."
-        )
-    return max(best, spaces, key=lambda cut: cut.share)
-
-
-def try_cut(sample: bytes, separator: str) -> Cut:
-    (unsplit,), rows = parse(sample, separator, 1)
+def try_separator(sample: bytes, separator: str) -> tuple[float, bool, int]:
+    """(the share of rows of the usual width, whether the first two cells look alike, the width)."""
+    (unsplit,), rows = parse(tidy(sample, separator), separator, 1)
     if not rows:
-        return Cut(separator)
+        return 0, False, 1
     if len(rows) > 1 and rows[-1].text.count('"') % 2:  # The sample ends inside a cell.
         rows.pop()
     width, count = Counter(row.actual_columns for row in rows).most_common(1)[0]
     example = next(row.text for row in rows if row.actual_columns == width)
     first, second = (set(cell) & set(MARKS + '"') for cell in cells_of(example, separator)[:2])
-    return Cut(separator, width, count / (len(unsplit) + len(rows)), first == second)
+    return count / (len(unsplit) + len(rows)), first == second, width
 
 
 def cells_of(line: str, separator: str) -> list[str]:
@@ -84,6 +77,8 @@ def cells_of(line: str, separator: str) -> list[str]:
 
 def tidy(text: bytes, separator: str) -> bytes:
     """Remove the spaces that would make Arrow cut a row in the wrong place."""
+    if b'"' in text and b"\r" in text:  # A line break in a cell is the same on every system.
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if separator != " ":
         if b" " not in text or b'"' not in text:
             return text
@@ -92,7 +87,9 @@ def tidy(text: bytes, separator: str) -> bytes:
     text = text.replace(b"\t", b" ")
     while b"  " in text:
         text = text.replace(b"  ", b" ")
-    return text.replace(b" \n", b"\n").replace(b"\n ", b"\n").strip(b" ")
+    for end in (b"\n", b"\r") if b"\r" in text else (b"\n",):
+        text = text.replace(b" " + end, end).replace(end + b" ", end)
+    return text.strip(b" ")
 
 
 def parse(text: bytes, separator: str, width: int, start: int = 0) -> tuple[list, list[InvalidRow]]:
@@ -120,9 +117,10 @@ def parse(text: bytes, separator: str, width: int, start: int = 0) -> tuple[list
 
 
 def read_rows(path: Path, text: bytes, separator: str, width: int) -> Table:
+    text = tidy(text, separator)
     # Passing over the opening comments spares most large files the second try.
-    opening = list(takewhile(COMMENT.match, io.BytesIO(text)))
-    start = sum(map(len, opening))
+    opening = list(takewhile(COMMENT.match, lines_of(text)))
+    start = len("".join(opening).encode())
 
     def holds(marks: str) -> bool:
         return any(text.find(mark.encode(), start) >= 0 for mark in marks)
@@ -141,10 +139,10 @@ def read_rows(path: Path, text: bytes, separator: str, width: int) -> Table:
     if not len(table):
         raise ValueError(f"{path} has no rows.")
     head = table.head()
-    comment = COMMENT if any(row[0].startswith(("#", "%")) for row in head) else rb" *[#%]"
+    comment = COMMENT if any(row[0].startswith(("#", "%")) for row in head) else r" *[#%]"
     for line, row in others.items():
         cell = cells_of(row.text, separator)[0].strip()
-        is_filler = re.match(comment, row.text.encode()) or not row.text.strip(' \t",;|')
+        is_filler = re.match(comment, row.text) or not row.text.strip(' \t",;|')
         is_title = line < table.lines[0] and not resembles(cell, head)
         if not (is_filler or is_title):
             raise ValueError(
@@ -152,15 +150,15 @@ def read_rows(path: Path, text: bytes, separator: str, width: int) -> Table:
                 f"{row.actual_columns}, starting with {cell[:40]!r}. Mend the row, or begin it "
                 "with '# ' to leave it out."
             )
-    above = islice(io.BytesIO(text), table.lines[0] - 1)
-    comments = [line.decode().lstrip("#% ").rstrip().split(separator) for line in above]
+    above = islice(lines_of(text), table.lines[0] - 1)
+    comments = [line.lstrip("#% ").rstrip().split(separator) for line in above]
     comments = [list(map(str.strip, cells)) for cells in comments if len(cells) == width]
     return replace(table, comments=comments, separator=separator)
 
 
 def first_lines(path: Path, text: bytes, separator: str, first: int) -> np.ndarray:
     """The line on which each row starts. Unlike Arrow, this refuses a quote that is left open."""
-    reader = csv.reader(io.StringIO(text.decode()), delimiter=separator, strict=True)
+    reader = csv.reader(lines_of(text), delimiter=separator, strict=True)
     lines, limit = [first], csv.field_size_limit(2**31 - 1)
     try:
         lines.extend(first + reader.line_num for _ in reader)
@@ -177,8 +175,8 @@ def without_comments(table: Table, text: bytes) -> Table:
     # Among numbers, "#12" is a row that was commented out.
     others = [row[0] for row in table.head()[1:] if not row[0].startswith(("#", "%"))]
     is_numbered = bool(others) and all(map(str.isdigit, others))
-    lines = text.split(b"\n", table.lines[marked].max(initial=0))  # As written, with any quotes.
+    lines = list(islice(lines_of(text), table.lines[marked].max(initial=0)))  # With any quotes.
     for row in np.flatnonzero(marked):
         line = lines[table.lines[row] - 1]
-        marked[row] = bool(COMMENT.match(line) or (is_numbered and re.match(rb"[#%]\d", line)))
+        marked[row] = bool(COMMENT.match(line) or (is_numbered and re.match(r"[#%]\d", line)))
     return table.without(marked)

@@ -49,7 +49,7 @@ def with_other_header(table: Table, header: bool | None, nodes: Sequence[str]) -
         raise table.error(
             0,
             f"{listing(table.head()[0])} could be a header or an edge. Head the ends 'source' and "
-            "'target', or pass header=True or header=False.",
+            "'target', or in Python pass header=True or header=False.",
         )
     return table.below_header(0) if header else table
 
@@ -67,8 +67,10 @@ def is_header(table: Table, nodes: Sequence[str]) -> bool | None:
     ends = first[:2]
     if rest and may_be_column_numbers(table):
         return None
-    if not rest or any(cell in nodes for cell in ends):
+    if any(cell in nodes for cell in ends):
         return False
+    if not rest:  # Words alone may be the header of an empty list.
+        return False if re.search(r"\d", "".join(first)) else None
     if all(map(is_number, ends)) and not any(is_number(cell) for row in rest for cell in row):
         return None  # Numbered columns above names.
     if any(map(is_number, first)):

@@ -27,7 +27,8 @@ from mpgraph.io.values import composed, factorize_ids, read_numbers
 USUAL_WEIGHTS = ["weight", "weights", "edgeweight", "w"]
 # An id that ends in a comment or a separator, a rule, NetworkX's {}, or a spreadsheet's error.
 STRAY_TEXT = r"^(\d+( +#( .*)?|[,;])|:?---+:?|\{\}|#(N/A|DIV/0!|REF!|VALUE!|NAME\?))$"
-NUMBER_FORMS = r"^\p{Nd}+([,\xa0]\d{3})*(\.\d+([eE]\+\d\d)?)?$"  # 1,000 and 1000.0 and 1.0e+03
+NUMBER_FORMS = r"^\p{Nd}+([,\xa0]\d{3})*(\.\d+)?([eE]\+\d\d)?$"  # 1,000 and 1000.0 and 1e+03
+WHOLE_NUMBER = r"(0|[1-9]\d{0,14})(\.00?)?|[1-9]\d{0,2}([,\xa0]\d{3}){1,4}|\d(\.\d+)?[eE]\+0\d"
 LARGE_FILE_BYTES = 10_000_000
 
 
@@ -78,8 +79,7 @@ class EdgeList:
 
         spelled = odd[np.flatnonzero(pc.match_substring_regex(text, NUMBER_FORMS))]
         plain = set(ids[is_plain].tolist()) if len(spelled) else set()
-        values = {node: float(re.sub("[,\xa0]", "", ids[node])) for node in spelled}
-        twins = [node for node, value in values.items() if str(value).removesuffix(".0") in plain]
+        twins = [node for node in spelled if str(value_of(ids[node])).removesuffix(".0") in plain]
         refuse(twins, "plain digits as elsewhere, or there would be two nodes.")
 
         names = self.names()[:2] or ["source", "target"]
@@ -125,7 +125,7 @@ def read_edges(
     """Read an edge list (Parquet, or CSV, TSV or SNAP text, gzipped or not) as a directed Graph.
 
     Each row is one edge, in the file's order. Nodes are numbered in the order of their ids, which
-    `node_feat["id"]` holds: as int64 if all are plain integers, else as strings. Weights are in
+    `node_feat["id"]` holds: as int64 if all are whole numbers, else as strings. Weights are in
     `edge_feat["weight"]`, [E, 1].
 
     Args:
@@ -141,11 +141,25 @@ def read_edges(
     with reading_bar([path], progress) as bar:
         edge_list = read_edge_list(path, source=source, target=target, weight=weight, header=header)
         bar.update()
-        edges, ids = edge_list.endpoints()
+        edges, ids = by_value(*edge_list.endpoints())
         bar.update()
         graph = Graph(edges, len(ids), {"id": ids}, edge_list.weights())
         bar.update()
     return graph
+
+
+def by_value(edges: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Ids that np.savetxt or a spreadsheet wrote as 2.0 or 1,000 become the integers they were."""
+    if ids.dtype.kind != "U" or not all(map(re.compile(WHOLE_NUMBER).fullmatch, ids)):
+        return edges, ids
+    values, ranks = np.unique([value_of(text) for text in ids], return_inverse=True)
+    if len(values) < len(ids) or (values % 1).any():
+        return edges, ids
+    return ranks[edges], values.astype(np.int64)
+
+
+def value_of(number: str) -> float:
+    return float(number.replace(",", "").replace("\xa0", ""))
 
 
 def reading_bar(files: Sequence[str | PathLike], shown: bool) -> tqdm:

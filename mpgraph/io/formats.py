@@ -59,17 +59,17 @@ def read_table(path: str | PathLike, lone_column: str | None = None) -> Table:
 
 
 def as_utf8(path: Path, data: bytes) -> bytes:
-    """The text without a byte-order mark, and with one kind of line end."""
+    """The text without byte-order marks, of which joined files have several."""
     encoding = "utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        text = data if data.isascii() else data.decode(encoding).encode()
+        text = data if data.isascii() else data.decode(encoding).replace("\n\ufeff", "\n").encode()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{path}, line {line}: this is not UTF-8 text. {AS_CSV}") from None
     if b"\0" in text:
         line = text.count(b"\n", 0, text.index(b"\0")) + 1
         raise ValueError(f"{path}, line {line}: a NUL byte, so this is not plain text. {AS_CSV}")
-    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+    return text
 
 
 def read_parquet(path: Path, data: bytes) -> Table:

@@ -1,6 +1,7 @@
 """Tables that would pass for an edge list when its ends are taken by position."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import combinations
 
@@ -8,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpgraph.io.table import Table, is_number, listing, shape
+from mpgraph.io.table import Rows, Table, is_number, listing, shape
 
 COMPARED_ROWS, COMPARED_COLUMNS = 1_000_000, 8
 ZERO = r"0[0.e+]*"
 YES_OR_NO = r"(?i)|[01]([.,]0+(e\+00)?)?|true|false|x"
 IN_BRACKETS = r"(?s)[\[{].*[\]}]|set\(\)|"
+RELATION = r"(r|rel|relation|predicate)(id|idx|type)?"
 THOUSANDS = r"\d{1,2}([, ]\d{3})+"
 # An id with a separator in it, as in "1 2", "1:" and "(1, 2)", or an arrow.
 NO_ID = r"[\d.]+[\s,|][\s\d.,|]*|.*[,;:]|\(.*,.*\)|<\w+|[-=<>]{2,}"
@@ -25,14 +27,19 @@ def is_array(table: Table) -> bool:
     if not any(row[-1] for row in rows):  # After a trailing separator.
         rows = [row[:-1] for row in rows]
     height = len(table)
-    if height < 2 or (width := len(rows[0])) < 3:
+    if height < 2 or (width := len(rows[0])) < 2:
         return False
-    if height == 2:
+    if height == 2 and width > 2:
         return len(kinds(cell for row in rows for cell in (row if width == 3 else row[1:]))) == 1
+    has_no_loops = height == width and all(re.fullmatch(ZERO, row[i]) for i, row in enumerate(rows))
+    if width == 2:
+        # 0,1 above 1,0 is the same graph whichever way it is read.
+        if height > 2 or table.has_header or rows == [("0", "1"), ("1", "0")]:
+            return False
+        return has_no_loops or all(re.fullmatch(YES_OR_NO, cell) for cell in rows[0] + rows[1])
     inner = {cell for row in rows[1:] for cell in row[1:]}
     is_binary = all(re.fullmatch(YES_OR_NO, cell) for cell in inner)
     if width == 3:  # Three edges with weights are square too.
-        has_no_loops = height == 3 and all(re.fullmatch(ZERO, rows[i][i]) for i in range(3))
         return height == 3 and (is_binary or has_no_loops or rows == list(zip(*rows)))
     holds_numbers = all(is_number(cell.replace(",", ".") or "0") for cell in inner)
     zeros = sum(all(re.fullmatch(ZERO, cell) for cell in row[:2]) for row in rows)
@@ -45,18 +52,32 @@ def may_be_column_numbers(table: Table) -> bool:
     names = list(rows[0][1:] if rows[0][0] == "" else rows[0])
     if len(names) < 2 or names != [str(number) for number in range(len(names))]:
         return False
-    if len(rows[0]) > 2 or rows[0] in rows[1:] or not all(c.isdecimal() for r in rows for c in r):
+    if len(rows[0]) > 2 or not all(cell.isdecimal() for row in rows for cell in row):
         return True
-    if table.separator == "," and table.lines[0] == 1:  # Just as pandas writes it.
-        # In a ring or a two-way list, each node is a source as often as a target.
-        sources, targets = (column.sort() for column in table.columns)
-        return not sources.equals(targets)
+    # In a ring or a two-way list, each node is a source as often as a target.
+    nodes = pa.array({cell for row in rows for cell in row})
+    out, into = (Counter(ids.filter(pc.is_in(ids, nodes)).to_pylist()) for ids in table.columns)
+    if out == into:
+        return False
+    if rows[0] in rows[1:] or out - Counter("0") == into - Counter("1") or not is_in_order(rows):
+        return True
+    if table.separator == " " or table.lines[0] > 1:  # Not as pandas writes it.
+        return False
+    # The header fits above any sorted list, so the edge must be a likely one in this list.
+    sources, targets = np.array(rows, float).T
+    is_path = (sources[1:] == targets[:-1]).all()
+    counts_from_one = (out + into)["0"] == 1 < (out + into)["1"]
+    joins_next_ids = rows[1] == ("0", "2") or np.mean(abs(targets - sources)[1:] == 1) > 0.1
+    return not is_path and (counts_from_one or not joins_next_ids)
+
+
+def is_in_order(rows: Rows) -> bool:
+    """Whether edges go on from the first: source by source, or numbering nodes as they are met."""
     ids = np.array(rows, float)
-    if not ids[1].any():  # In a list that is in order, 0,0 would come first.
-        return True
-    is_sorted = ids[1, 0] <= 2 and (np.diff(ids[:, 0]) >= 0).all()
+    sources = ids[:, 0]
+    is_by_source = sources[1] <= 2 and np.count_nonzero(np.diff(sources)) < len(set(sources))
     is_numbered_as_met = np.diff(np.maximum.accumulate(ids.ravel())).max() <= 1
-    return not (is_sorted or is_numbered_as_met)
+    return bool(ids[1].any() and (is_by_source or is_numbered_as_met))  # 0,0 would come first.
 
 
 def doubt_about(table: Table, ends: Sequence[int], free: Sequence[int]) -> str | None:
@@ -73,14 +94,14 @@ def doubt_about(table: Table, ends: Sequence[int], free: Sequence[int]) -> str |
     if len(columns) == 2:
         return None
     values = {i: pc.unique(table.columns[i][:COMPARED_ROWS]) for i in columns}
-    later = [i for i in columns if i > ends[1]]
-    if later and may_be_triples(table, {i: values[i] for i in (*ends, later[0])}):
-        first, relation, last = (repr(table.names[i]) for i in (*ends, later[0]))
+    three = {i: values[i] for i in [*ends, *(i for i in columns if i > ends[1])][:3]}
+    if len(three) == 3 and may_be_triples(table, three):
+        first, relation, last = (repr(table.names[i]) for i in three)
         return (
             "its rows may be head, relation, tail: "
             f"the edges' ends could be {first}, {relation} or {first}, {last}."
         )
-    if later and may_be_row_numbers(table, {i: values[i] for i in (*ends, later[0])}):
+    if len(three) == 3 and may_be_row_numbers(table, three):
         return f"{table.names[ends[0]]!r} may hold row numbers."
 
     # Ends share their ids. In year,user,friend the first two columns do not. Two columns of yes
@@ -97,8 +118,13 @@ def doubt_about(table: Table, ends: Sequence[int], free: Sequence[int]) -> str |
 def may_be_triples(table: Table, values: dict[int, pa.Array]) -> bool:
     """Whether the second of three columns, given with their distinct values, names relations."""
     if table.has_header:
-        return table.keys[list(values)[1]] in ("relation", "rel", "predicate")
+        return re.fullmatch(RELATION, table.keys[list(values)[1]]) is not None
     heads, relations, tails = values.values()
+    if all(pc.all(pc.ascii_is_decimal(column)).as_py() for column in values.values()):
+        # Heads and tails are numbered alike. Relations are fewer, so their numbers end sooner.
+        head, relation, tail = (pc.max(v.cast(pa.float64())).as_py() for v in values.values())
+        are_alike = relation < 0.75 * min(head, tail) and max(head, tail) < 2 * min(head, tail)
+        return are_alike and len(relations) < len(tails)
     has_words = [pc.any(pc.match_substring_regex(v[:100], r"\pL")).as_py() for v in values.values()]
     if not has_words[1] or has_words[0] != has_words[2] or len(relations) >= 2 * len(tails):
         return False

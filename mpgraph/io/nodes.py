@@ -61,22 +61,16 @@ def find_id_column(table: Table, free: Sequence[int]) -> int:
         if re.search(ID_ENDING, table.names[column]) and is_distinct(column):
             return column
     # pandas and R write row numbers in front of the ids, and these would pass for other nodes.
-    if len(free) > 1 and holds_row_numbers(table, free[0]) and is_distinct(free[1]):
-        decimals = pc.match_substring_regex(table.columns[free[1]], r"^[-+]?\d*[.,]\d")
-        if not pc.any(decimals).as_py():
-            return free[1]
     first = table.columns[free[0]]
+    is_numbered = table.names[free[0]] in UNNAMED and pc.all(pc.ascii_is_decimal(first)).as_py()
     for column in filter(is_distinct, free[1:2]):
         cells = table.columns[column]
+        if is_numbered and not pc.any(pc.match_substring_regex(cells, r"^[-+]?\d*[.,]\d")).as_py():
+            return column
         if pc.all(pc.is_in(cells, first.combine_chunks())).as_py() and not cells.equals(first):
             names = listing(table.names[i] for i in free[:2])
             raise ValueError(f"{table.path}: either of {names} may hold the ids. Pass one to --id.")
     return free[0]
-
-
-def holds_row_numbers(table: Table, column: int) -> bool:
-    digits = pc.ascii_is_decimal(table.columns[column])
-    return table.names[column] in UNNAMED and pc.all(digits).as_py()
 
 
 def read_node_table(path: str | PathLike, known_column: str) -> Table:

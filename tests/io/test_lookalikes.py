@@ -55,6 +55,9 @@ REFUSED = {
         array(MATRIX[:, :5], fmt="%d"),
         array(MATRIX, fmt="%d", header="0 1 2 3 4 5 6 7", comments=""),
         "0,1,1\n1,0,0\n1,0,0\n",
+        "0 0\n1 0\n",
+        "1,1\n0,1\n",
+        array([[0, 2.5], [2.5, 0]]),
         "0 2 5\n1 0 0\n3 4 0\n",
         ";a;b;c\na;;0,5;\nb;;;2\nc;1;;\n",
         ",a,b,c\na,,x,\nb,,,x\nc,x,,\n",
@@ -77,8 +80,13 @@ REFUSED = {
         "0,1\n0,0\n0,8\n1,1\n8,0\n",
         "0\t1\n0\t0\n0\t8\n1\t1\n8\t0\n",
         "0,1\n1,2\n1,3\n2,3\n3,4\n",
-        "0,1\n0,2\n0,3\n1,2\n",
+        "0\t1\n1\t2\n1\t3\n2\t3\n3\t4\n",
+        "0\t1\n0\t633\n0\t1862\n1\t652\n2\t332\n",
+        "0,1\n0,2\n1,2\n2,0\n2,1\n",
+        "0 1\n0 2\n1 2\n2 0\n2 1\n",
+        "0 1\n" + lines("{u} {v}"),
     ],
+    "'user', 'friend' could be a header": ["user,friend\n"],
     "'1', '2' could be a header": ["1,2\nann,bob\nbob,cy\n"],
     "'u', 'v' could be a header": ["u,v\nann,bob\nbob,cy\n" * 2],
     "adjacency list": [
@@ -93,6 +101,16 @@ REFUSED = {
         "".join(f"person{i}\t{['born_in', 'lives_in'][i % 2]}\tcity{i % 17}\n" for i in range(200)),
         lines("{u}\tknows\t1{v}"),
         "subject,predicate,object\n" + lines("{u},1,1{v}"),
+        "h,r,t\n" + lines("{u},1,1{v}"),
+        *(
+            array(np.random.default_rng(0).integers([n, r, n], size=(rows, 3)), fmt="%d")
+            for n, r, rows in [
+                (14_541, 237, 200),
+                (14_541, 237, 20_000),
+                (135, 46, 5_000),
+                (20, 3, 9),
+            ]
+        ),
     ],
     "may hold row numbers": [
         lines("{i},{u},{v}"),
@@ -132,7 +150,12 @@ REFUSED = {
         ("\ufeffu,v\n" + lines("{u},{v}")) * 2,
         lines("{u} {v}") + "(7 rows)\n",
     ],
-    "two nodes": ["1.0E+01,20\n20,10\n", "20,10\n\uff11\uff10,20\n", "3000;2\n2;3,000\n"],
+    "two nodes": [
+        "1.0E+01,20\n20,10\n",
+        "1E+01,20\n20,10\n",
+        "20,10\n\uff11\uff10,20\n",
+        "3000;2\n2;3,000\n",
+    ],
     "count the nodes and edges": [
         "8 7\n" + lines("{u} {v}"),
         "12 7\n" + lines("{u} {v}"),
@@ -189,6 +212,10 @@ def test_the_right_columns_are_found(read, text):
     [
         ("0,1\n1,2\n2,0\n", [[0, 1], [1, 2], [2, 0]], None),
         ("0,1\n0,2\n1,0\n2,0\n", [[0, 1], [0, 2], [1, 0], [2, 0]], None),
+        ("0 1\n1 0\n", [[0, 1], [1, 0]], None),
+        ("0,1\n2,3\n", [[0, 1], [2, 3]], None),
+        ("1,2\n2,3\n", [[1, 2], [2, 3]], None),
+        ("1,70,5\n1,80,3\n2,70,4\n9,80,1\n", [[1, 70], [1, 80], [2, 70], [9, 80]], [5, 3, 4, 1]),
         ("ann,bob\nann,bob\n", [["ann", "bob"]] * 2, None),
         ("source,target\n1,Area 51\n2,Route 1\n", [["1", "Area 51"], ["2", "Route 1"]], None),
         ("a,p,y\na,q,y\nb,p,y\n", [["a", "p"], ["a", "q"], ["b", "p"]], None),
@@ -208,6 +235,35 @@ def test_the_right_columns_are_found(read, text):
 )
 def test_lists_that_only_resemble_something_else_load(read, text, edges, weights):
     assert read(text) == (edges, weights)
+
+
+@pytest.mark.parametrize("separator", ", \t")
+@pytest.mark.parametrize(
+    "graph",
+    [
+        nx.karate_club_graph(),
+        nx.path_graph(5),
+        nx.cycle_graph(9),
+        nx.star_graph(5),
+        nx.petersen_graph(),
+        nx.balanced_tree(2, 4),
+        nx.barabasi_albert_graph(300, 2, seed=0),
+        nx.watts_strogatz_graph(300, 4, 0.1, seed=0),
+        nx.karate_club_graph().to_directed(),
+    ],
+    ids=range(9),
+)
+def test_a_first_edge_of_0_1_is_told_from_the_header_of_pandas(read, graph, separator):
+    text = saved(lambda file: nx.write_edgelist(graph, file, delimiter=separator, data=False))
+    assert read(text) == ([list(edge) for edge in graph.edges], None)
+    with pytest.raises(ValueError, match="could be a header"):
+        read(f"0{separator}1\n".encode() + text)
+
+
+@pytest.mark.parametrize("form", ["%.18e", "%.1f", "%.2E"])
+def test_ids_that_were_saved_as_floats_are_numbered_by_value(read, form):
+    edges = [[10, 2], [2, 9], [9, 100]]
+    assert read(array(edges, fmt=form)) == (edges, None)
 
 
 def test_the_caller_settles_a_doubt(read):
