@@ -8,31 +8,39 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
+from pyarrow.csv import ParseOptions, ReadOptions, WriteOptions, read_csv, write_csv
 
 from mpgraph.io import read_edges
 
 NODES, EDGES = 1_000_000, 10_000_000
 
 
-def bare(path: Path) -> None:
-    source, target = pyarrow.csv.read_csv(path).columns
+def bare(path: Path, separator: str) -> None:
+    reading = ReadOptions(skip_rows=1, column_names=["source", "target"])
+    source, target = read_csv(path, reading, ParseOptions(delimiter=separator)).columns
     pa.chunked_array(source.chunks + target.chunks).dictionary_encode()
 
 
 rng = np.random.default_rng(0)
 ends = rng.integers(NODES, size=(2, EDGES))
 sparse = rng.choice(10**9, NODES, replace=False)
-IDS = {"0 to N - 1": np.arange(NODES), "sparse": sparse, "text": [f"user{i}" for i in sparse]}
+CSV, SNAP = (b"source,target\n", ",", b"\n"), (b"# FromNodeId\tToNodeId\n", "\t", b"\r\n")
+FILES = {
+    "0 to N - 1": (np.arange(NODES), CSV),
+    "SNAP, CRLF": (np.arange(NODES), SNAP),
+    "sparse": (sparse, CSV),
+    "text": ([f"user{i}" for i in sparse], CSV),
+}
 
 with tempfile.TemporaryDirectory() as folder:
-    path = Path(folder, "edges.csv")
-    for kind, ids in IDS.items():
+    path = Path(folder, "edges.txt")
+    for kind, (ids, (header, separator, line_end)) in FILES.items():
         columns = [pa.array(ids).take(end) for end in ends]
-        unquoted = pyarrow.csv.WriteOptions(quoting_style="none")
-        pyarrow.csv.write_csv(pa.table(columns, ["source", "target"]), path, unquoted)
+        options = WriteOptions(include_header=False, delimiter=separator, quoting_style="none")
+        write_csv(pa.table(columns, ["source", "target"]), path, options)
+        path.write_bytes((header + path.read_bytes()).replace(b"\n", line_end))
         theirs, ours = (
-            statistics.median(timeit.repeat(partial(read, path), number=1, repeat=3))
-            for read in (bare, partial(read_edges, progress=False))
+            statistics.median(timeit.repeat(read, number=1, repeat=3))
+            for read in (partial(bare, path, separator), partial(read_edges, path, progress=False))
         )
         print(f"{kind:12} Arrow {theirs:.2f} s, read_edges {ours:.2f} s: {ours / theirs:.2f} times")

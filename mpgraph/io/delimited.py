@@ -87,8 +87,9 @@ def tidy(text: bytes, separator: str) -> bytes:
     text = text.replace(b"\t", b" ")
     while b"  " in text:
         text = text.replace(b"  ", b" ")
-    for end in (b"\n", b"\r") if b"\r" in text else (b"\n",):
-        text = text.replace(b" " + end, end).replace(end + b" ", end)
+    for end in (b"\n", b"\r"):
+        if end in text:
+            text = text.replace(b" " + end, end).replace(end + b" ", end)
     return text.strip(b" ")
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpgraph.io.lookalikes import doubt_about, is_array, may_be_column_numbers
-from mpgraph.io.table import Rows, Table, heads_numbers, is_number, listing, resembles
+from mpgraph.io.table import Rows, Table, heads_numbers, is_number, listing, resembles, words_of
 from mpgraph.io.values import holds_numbers
 
 END_WORDS = (
@@ -19,7 +19,6 @@ USUAL_ENDS = [
     for suffix in ("", "id", "node", "nodeid")
     for pair in END_WORDS.split()
 ]
-WORD = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])"  # In snake_case, camelCase or capitals.
 ROW_NUMBERS = {"", "id", "edge", "edgeid", "index", "idx", "row", "no", "nr", "unnamed:0"}
 NO_WEIGHT = r"time|date|year|stamp|type|label|^ts?$|id$"
 NAME_THEM = "Head the ends 'source' and 'target', or pass their names to --source and --target."
@@ -119,5 +118,5 @@ def first_ends(table: Table, weight: int | None) -> list[int]:
 def is_reversed(first: str, second: str) -> bool:
     """Whether the names' words put the target first, as in to_user,from_user."""
     sources, targets = map(set, zip(*(pair.split("/") for pair in END_WORDS.split())))
-    one, two = ({word.lower() for word in re.findall(WORD, name)} for name in (first, second))
+    one, two = words_of(first), words_of(second)
     return bool(one & targets and two & sources) and not (one & sources and two & targets)

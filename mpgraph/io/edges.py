@@ -28,7 +28,7 @@ USUAL_WEIGHTS = ["weight", "weights", "edgeweight", "w"]
 # An id that ends in a comment or a separator, a rule, NetworkX's {}, or a spreadsheet's error.
 STRAY_TEXT = r"^(\d+( +#( .*)?|[,;])|:?---+:?|\{\}|#(N/A|DIV/0!|REF!|VALUE!|NAME\?))$"
 NUMBER_FORMS = r"^\p{Nd}+([,\xa0]\d{3})*(\.\d+)?([eE]\+\d\d)?$"  # 1,000 and 1000.0 and 1e+03
-WHOLE_NUMBER = r"(0|[1-9]\d{0,14})(\.00?)?|[1-9]\d{0,2}([,\xa0]\d{3}){1,4}|\d(\.\d+)?[eE]\+0\d"
+WHOLE_NUMBER = r"(0|[1-9]\d*)(\.00?)?|[1-9]\d{0,2}([,\xa0]\d{3})+|\d(\.\d+)?[eE]\+\d\d"
 LARGE_FILE_BYTES = 10_000_000
 
 
@@ -65,22 +65,24 @@ class EdgeList:
 
     def _refuse_stray_text(self, edges: np.ndarray, ids: np.ndarray) -> None:
         """Text that got among the ids by accident would pass for further nodes."""
+        text = pa.array(ids)
 
-        def refuse(nodes: np.ndarray | list, expected: str) -> None:
-            for end, column in enumerate((self.source, self.target) if len(nodes) else ()):
-                self.table.expect(column, ~np.isin(edges[:, end], nodes), expected)
+        def matching(pattern: str) -> np.ndarray:
+            return np.array(pc.match_substring_regex(text, pattern))
 
-        # Not `strip`, which in NumPy 2.0 also drops the first character of "a1".
-        is_plain = np.strings.str_len(np.strings.lstrip(ids, "0123456789")) == 0
-        odd = np.flatnonzero(~is_plain & ~np.strings.isalpha(ids.astype("U1")))
-        text = pa.array(ids[odd], pa.string())
-        stray = odd[np.flatnonzero(pc.match_substring_regex(text, STRAY_TEXT))]
-        refuse(stray, "an id alone, not a comment, a rule, an error or a further separator.")
+        def refuse(is_stray: np.ndarray, expected: str) -> None:
+            if is_stray.any():
+                self.table.expect(self.source, ~is_stray[edges[:, 0]], expected)
+                self.table.expect(self.target, ~is_stray[edges[:, 1]], expected)
 
-        spelled = odd[np.flatnonzero(pc.match_substring_regex(text, NUMBER_FORMS))]
-        plain = set(ids[is_plain].tolist()) if len(spelled) else set()
-        twins = [node for node in spelled if str(value_of(ids[node])).removesuffix(".0") in plain]
-        refuse(twins, "plain digits as elsewhere, or there would be two nodes.")
+        expected = "an id alone, not a comment, a rule, an error or a further separator."
+        refuse(matching(STRAY_TEXT), expected)
+
+        is_plain = matching(r"^\d+$")
+        is_twin = matching(NUMBER_FORMS) & ~is_plain
+        plain = [str(value_of(number)).removesuffix(".0") for number in ids[is_twin]]
+        is_twin[is_twin] = pc.is_in(pa.array(plain, pa.string()), text.filter(is_plain))
+        refuse(is_twin, "plain digits as elsewhere, or there would be two nodes.")
 
         names = self.names()[:2] or ["source", "target"]
         is_words = (ids == names[0])[edges[:, 0]] & (ids == names[1])[edges[:, 1]]
@@ -153,7 +155,7 @@ def by_value(edges: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray
     if ids.dtype.kind != "U" or not all(map(re.compile(WHOLE_NUMBER).fullmatch, ids)):
         return edges, ids
     values, ranks = np.unique([value_of(text) for text in ids], return_inverse=True)
-    if len(values) < len(ids) or (values % 1).any():
+    if len(values) < len(ids) or (values % 1).any() or values[-1] >= 2**53:
         return edges, ids
     return ranks[edges], values.astype(np.int64)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpgraph.io.table import Table, key, listing
+from mpgraph.io.table import Table, key, listing, words_of
 from mpgraph.io.values import composed, factorize
 
 PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2}
@@ -90,11 +90,6 @@ def without_label_copies(
             )
         kept.append(column)
     return kept
-
-
-def words_of(name: str) -> set[str]:
-    """{"club", "id"} for club_id or clubId."""
-    return set(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def find_split_columns(table: Table, free: Sequence[int]) -> list[int]:

@@ -59,16 +59,17 @@ def may_be_column_numbers(table: Table) -> bool:
     out, into = (Counter(ids.filter(pc.is_in(ids, nodes)).to_pylist()) for ids in table.columns)
     if out == into:
         return False
-    if rows[0] in rows[1:] or out - Counter("0") == into - Counter("1") or not is_in_order(rows):
+    is_two_way_without_it = out - Counter(["0"]) == into - Counter(["1"])
+    if is_two_way_without_it or rows[0] in rows[1:] or not is_in_order(rows):
         return True
     if table.separator == " " or table.lines[0] > 1:  # Not as pandas writes it.
         return False
     # The header fits above any sorted list, so the edge must be a likely one in this list.
-    sources, targets = np.array(rows, float).T
-    is_path = (sources[1:] == targets[:-1]).all()
-    counts_from_one = (out + into)["0"] == 1 < (out + into)["1"]
-    joins_next_ids = rows[1] == ("0", "2") or np.mean(abs(targets - sources)[1:] == 1) > 0.1
-    return not is_path and (counts_from_one or not joins_next_ids)
+    are_consecutive = abs(np.diff(np.array(rows[1:], float))) == 1
+    if are_consecutive.all():  # As in a path.
+        return False
+    counts_from_one = out["0"] + into["0"] == 1 and out["1"] + into["1"] > 1
+    return counts_from_one or (rows[1] != ("0", "2") and are_consecutive.mean() < 0.2)
 
 
 def is_in_order(rows: Rows) -> bool:

@@ -157,6 +157,12 @@ def key(name: str) -> str:
     return re.sub(r"^[#%]|[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def words_of(name: str) -> set[str]:
+    """{"club", "id"} for club_id, clubId or CLUBId."""
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])|(?=[A-Z][a-z])", " ", name)
+    return set(re.findall(r"[^\W\d_]+", spaced.lower()))
+
+
 def listing(names: Iterable[str], limit: int = 8) -> str:
     """The first few names, quoted, for a message."""
     shown = [repr(name[:40]) for name in names]

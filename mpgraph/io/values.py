@@ -12,7 +12,6 @@ from mpgraph.io.table import NUMBER, Table
 # Also what was meant as a number: 1,234.5 or 12% or a date.
 NUMBER_LIKE = rf"{NUMBER}|^\PL*\pN\PL*$"
 NO_NUMBER = r"(?i)^(|na|n/a|nan|null|none|[-+]?inf(inity)?|[-?.]|#.*)$"
-WORTH_A_THREAD = 1_000_000
 
 
 def holds_numbers(cells: pa.ChunkedArray) -> bool:
@@ -53,14 +52,11 @@ def composed(text: str) -> str:
 
 def factorize(cells: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
     """(codes, values) with cells[i] == values[codes[i]]; the values are distinct and sorted."""
-    if len(cells) < WORTH_A_THREAD:
-        codes, values = encode(cells)
-    else:
-        halves = cells[: len(cells) // 2], cells[len(cells) // 2 :]
-        with ThreadPoolExecutor(2) as pool:
-            (codes, values), (later_codes, later) = pool.map(encode, halves)
-        codes = np.concatenate([codes, later_codes + len(values)])
-        values = pa.concat_arrays([values, later])
+    halves = cells[: len(cells) // 2], cells[len(cells) // 2 :]
+    with ThreadPoolExecutor(2) as pool:
+        (codes, values), (later_codes, later) = pool.map(encode, halves)
+    codes = np.concatenate([codes, later_codes + len(values)])
+    values = pa.concat_arrays([values, later])
     canonical = values
     if not pc.all(pc.string_is_ascii(values), min_count=0).as_py():
         canonical = pa.array([composed(text) for text in values.to_pylist()])
