@@ -84,7 +84,8 @@ def reciprocal_ranks(scores: np.ndarray, questions: np.ndarray, facts: np.ndarra
     is_false = np.ones(scores.shape, bool)
     rows, matches = np.nonzero((questions[:, None, :2] == facts[:, :2]).all(axis=2))
     is_false[rows, facts[matches, 2]] = False
-    return 1 / (1 + (is_false * ((scores > own) + (scores == own) / 2)).sum(axis=1))
+    beaten = (scores < own) + (scores == own) / 2
+    return 1 / (1 + (is_false * (1 - beaten)).sum(axis=1))
 
 
 def main() -> dict[str, float]:
@@ -136,7 +137,7 @@ def draw(losses: list, ranks: dict, relations: np.ndarray, names: list[str]) -> 
         )
     right.set_yticks(range(len(names)), [f"{name} ({n})" for name, n in zip(names, counts)])
     right.set(xlabel="filtered MRR on hidden facts", ylabel="relation (questions)", xlim=(0, 1))
-    right.legend()
+    figure.legend(loc="outside upper right", ncols=2)
     figure.savefig("typed_link_prediction.png")
 
 

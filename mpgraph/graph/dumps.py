@@ -110,8 +110,8 @@ def _write_graph(out: Writer, graph: Any) -> None:
         for end, side in graph.SIDES.items():
             features, count = getattr(graph, f"{side}node_feat"), graph.topology.num_nodes[end]
             _write_features(out, f"{side}node_feat/", features, count)
-        labels = graph_features(graph.graph_feat, graph.num_graph)
-        _write_features(out, "graph_feat/", labels, graph.num_graph)
+    labels = graph_features(graph.graph_feat, graph.num_graph)
+    _write_features(out, "graph_feat/", labels, graph.num_graph)
     out.mark(graph.KIND)
 
 
@@ -159,8 +159,11 @@ def _read_hetergraph(source: Reader, cls: Any, mmap_mode: Any) -> Any:
     names = types.tolist() if types.ndim else []
     node_types = NodeTypes.in_order(names, further=list(shared_and_typed(node_feat)[1]))
     checked_node_features(node_feat, count, node_types)
-    starts = _read_starts(source, "", "", count) if source.has("num_graph") else None
-    return cls.__new__(cls)._assemble(graphs, count, node_types, node_feat, starts)
+    starts = (
+        _read_starts(source, "", "", count) if source.has("num_graph") else np.array([0, count])
+    )
+    labels = _read_features(source, "graph_feat/", len(starts) - 1, mmap_mode)
+    return cls.__new__(cls)._assemble(graphs, count, node_types, node_feat, starts, labels)
 
 
 def _read_graph(source: Reader, at: str, cls: Any, mmap_mode: Any) -> Any:

@@ -34,7 +34,7 @@ PGL_FILE = re.compile(
 )
 # A name that every file system takes, and that no other file of a dump has.
 PLAIN_NAME = re.compile(
-    r"(?!(con|prn|aux|nul|com\d|lpt\d|node_feat)\Z)[\w-]{1,100}", re.ASCII | re.IGNORECASE
+    r"(?!(con|prn|aux|nul|com\d|lpt\d|(node|graph)_feat)\Z)[\w-]{1,100}", re.ASCII | re.IGNORECASE
 )
 # What file managers, Jupyter and network drives leave in folders unasked.
 LITTER = re.compile(

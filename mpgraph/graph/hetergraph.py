@@ -17,6 +17,9 @@ from mpgraph.graph.features import (
     check_rows,
     checked_features,
     describe,
+    graph_features,
+    join_features,
+    split_features,
     stack_rows,
     take_rows,
 )
@@ -44,6 +47,7 @@ class HeterGraph(GraphBase):
         node_feat: As for `Graph`; the graphs of all edge types share these features. Under the
             name of a node type, a dict of features with a row for each node of that type.
         edge_feat: A dict of features for each edge type that has any.
+        graph_feat: As for `Graph`.
     """
 
     KIND = "HeterGraph"
@@ -56,6 +60,7 @@ class HeterGraph(GraphBase):
         node_types: Any = None,
         node_feat: Mapping[Any, Any] | None = None,
         edge_feat: Mapping[Any, Mapping[Any, Any]] | None = None,
+        graph_feat: Mapping[Any, Any] | None = None,
     ) -> None:
         if not isinstance(edges, Mapping):
             raise TypeError(f"edges must be a dict by edge type, not {type(edges).__name__}.")
@@ -81,6 +86,7 @@ class HeterGraph(GraphBase):
             for key, (src, dst) in ends.items()
         }
         self._assemble(graphs, count, types, checked_node_features(features | typed, count, types))
+        self.graph_feat = graph_features(graph_feat, 1)
 
     def _assemble(
         self,
@@ -89,18 +95,21 @@ class HeterGraph(GraphBase):
         types: NodeTypes,
         node_feat: Features,
         starts: np.ndarray | None = None,
+        graph_feat: Features | None = None,
     ) -> Self:
         """Take parts that are checked. In a batch, `starts` has each graph's first node, then N."""
         if types.names:
             check_rows({"types": types.codes}, count, "node_types")
         self._graphs, self._num_nodes, self._node_feat = graphs, count, node_feat
         self._types, self._starts = types, np.array([0, count]) if starts is None else starts
+        self.graph_feat = graph_feat or {}
         return self
 
     def __repr__(self) -> str:
         shared, typed = shared_and_typed(self.node_feat)
         features = describe("node_feat", shared)
         features += "".join(describe(f"node_feat[{key!r}]", typed[key]) for key in typed)
+        features += describe("graph_feat", self.graph_feat)
         batch = f", num_graph={self.num_graph}" if self.num_graph != 1 else ""
         return (
             f"HeterGraph(num_nodes={self.num_nodes}, num_edges={self.num_edges}{batch}{features})"
@@ -211,7 +220,8 @@ class HeterGraph(GraphBase):
         )
         node_feat = shared_and_typed(self.node_feat)[0]
         starts = {"src": self._starts, "dst": self._starts}
-        return Graph.from_topology(Topology(src, dst, count, count), [node_feat], edge_feat, starts)
+        topology = Topology(src, dst, count, count)
+        return Graph.from_topology(topology, [node_feat], edge_feat, starts, dict(self.graph_feat))
 
     @classmethod
     def batch(cls, graph_list: Iterable[Self]) -> Self:
@@ -234,9 +244,26 @@ class HeterGraph(GraphBase):
             edge_feat = join_sparingly(edge_feats, rows, f"edge_feat[{key!r}]")
             parts[key] = Graph.from_topology(topology, (), edge_feat, starts)
         node_feat = join_node_features([graph.node_feat for graph in graphs], counts, types)
-        firsts = np.cumsum([0, *counts])
-        batch = cls.__new__(cls)
-        return batch._assemble(parts, sum(counts), NodeTypes.join(types), node_feat, firsts)
+        labels = join_features([g.graph_feat for g in graphs], [1] * len(graphs), "graph_feat")
+        batch, firsts = cls.__new__(cls), np.cumsum([0, *counts])
+        return batch._assemble(parts, sum(counts), NodeTypes.join(types), node_feat, firsts, labels)
+
+    def unbatch(self) -> list[Self]:
+        """The graphs of a batch, each with all of its types and copies of its features."""
+        parts = {
+            key: Graph.from_topology(graph.topology, (), graph.edge_feat, graph._starts).unbatch()
+            for key, graph in self._graphs.items()
+        }
+        labels = graph_features(self.graph_feat, self.num_graph)
+        graphs = []
+        for i, own in enumerate(
+            split_features(labels, np.arange(self.num_graph + 1), "graph_feat")
+        ):
+            nodes = np.arange(self._starts[i], self._starts[i + 1])
+            edges = {key: parts[key][i] for key in parts}
+            graphs.append(self._on_nodes(nodes, edges, self._take_node_features(nodes)))
+            graphs[-1].graph_feat = own
+        return graphs
 
     @property
     def num_graph(self) -> int:

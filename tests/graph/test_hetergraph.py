@@ -72,6 +72,23 @@ def test_a_batch_whose_graphs_lack_some_types(shop):
     assert mp.nn.GraphPool("sum")(batch["buys"], np.ones((11, 1))).tolist() == [[1], [5], [5]]
 
 
+def test_unbatch_and_the_labels_of_graphs(shop, tmp_path):
+    graphs = [shop, subgraph(shop, [3, 2])]
+    for label, graph in enumerate(graphs):
+        graph.graph_feat["y"] = np.array([label])
+    mp.HeterGraph.batch(graphs).dump(tmp_path / "g")
+    for label, part in enumerate(mp.HeterGraph.load(tmp_path / "g").unbatch()):
+        assert_features_follow_their_nodes(part)
+        assert part.graph_feat["y"].tolist() == [label]
+        assert np.array_equal(part["buys"].edges, graphs[label]["buys"].edges)
+
+
+def test_an_edge_type_may_be_named_like_a_folder_of_the_dump(tmp_path):
+    mp.HeterGraph({"graph_feat": [(0, 1)]}, graph_feat={"edges": 7}).dump(tmp_path / "g")
+    back = mp.HeterGraph.load(tmp_path / "g")
+    assert (back["graph_feat"].edges.tolist(), back.graph_feat["edges"].item()) == ([[0, 1]], 7)
+
+
 @pytest.mark.parametrize("mmap_mode", ["r", None])
 def test_a_dump_keeps_the_batch_and_each_types_features(shop, tmp_path, mmap_mode):
     for graph in (mp.HeterGraph.batch([shop, shop]), subgraph(shop, [3, 1])):
