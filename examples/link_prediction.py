@@ -25,8 +25,7 @@ def main() -> float:
     optimizer = mp.optim.Adam(first.parameters() + second.parameters(), lr=0.01)
     labels = np.repeat([1, 0], len(known))
     for _ in range(200):
-        # Nearly every random pair is no link, so random pairs serve as the negatives.
-        pairs = np.vstack([known, rng.integers(count, size=known.shape)])
+        pairs = np.vstack([known, mp.sampling.negative_edges(graph, len(known))])
         scores = link_scores(pairs, second(graph, first(graph, data.features)))
         optimizer.zero_grad()
         nn.functional.binary_cross_entropy_with_logits(scores, labels).backward()
@@ -34,9 +33,10 @@ def main() -> float:
 
     with mp.no_grad():
         z = second(graph, first(graph, data.features))
-        real, random = link_scores(hidden, z), link_scores(rng.integers(count, size=(500, 2)), z)
-    return float(np.mean(real.numpy()[:, None] > random.numpy()))
+        real = link_scores(hidden, z)
+        absent = link_scores(mp.sampling.negative_edges(data.graph, 500), z)
+    return float(np.mean(real.numpy()[:, None] > absent.numpy()))
 
 
 if __name__ == "__main__":
-    print(f"Chance that a hidden link outscores a random pair (AUC): {main():.3f}")
+    print(f"Chance that a hidden link outscores an absent one (AUC): {main():.3f}")

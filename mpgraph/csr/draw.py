@@ -5,6 +5,7 @@ the thread count nor the backend can change a result.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -17,10 +18,16 @@ from mpgraph.runtime import empty, is_small, kernel
 
 NODES_PER_CHUNK = 128
 
+_steps_taken: Counter[kernel] = Counter()
+
 
 def runner(loop: kernel, steps: int) -> Callable[..., None]:
-    """`loop`, in plain Python if it takes so few steps that a compile would be the whole cost."""
-    return loop.interpreted if is_small(16 * steps) else loop
+    """`loop`, in plain Python if it takes so few steps that a compile would be the whole cost.
+
+    Many small calls repay a compile too, and both forms give the same result.
+    """
+    _steps_taken[loop] += steps
+    return loop.interpreted if is_small(max(16 * steps, _steps_taken[loop])) else loop
 
 
 def as_fan_out(value: int, name: str) -> int:

@@ -9,6 +9,7 @@ from mpgraph.nn.bipartite import (
     both_sizes,
     degree_norms,
     first_rows,
+    of_kept_edges,
     on_both,
     onto_first,
 )
@@ -24,7 +25,7 @@ from mpgraph.nn.dense import (
 from mpgraph.nn.functional import as_floats, float_dtype
 from mpgraph.nn.module import Module
 from mpgraph.nn.sampled import scaled
-from mpgraph.tensor import Tensor, as_tensor
+from mpgraph.tensor import Tensor
 from mpgraph.tensor.functions import concat, leaky_relu, sigmoid, tanh
 
 
@@ -201,7 +202,11 @@ class TransformerConv(_MultiHead):
         sources, targets = on_both(self.feat_dropout, *both_ends(graph, feature))
         dst = {"q": self._split_heads(self.q(targets))}
         src = {"k": self._split_heads(self.k(sources)), "v": self._split_heads(self.v(sources))}
-        edges = {} if edge_feat is None else {"edge_feat": as_tensor(edge_feat)}
+        edges = (
+            {}
+            if edge_feat is None
+            else {"edge_feat": of_kept_edges(graph, len(targets), edge_feat)}
+        )
         graph = onto_first(graph, len(targets))
         msgs = graph.send(self.send_attention, src_feat=src, dst_feat=dst, edge_feat=edges)
         out = self._merge_heads(graph.recv(msgs, self.reduce_attention))
@@ -240,7 +245,7 @@ class FAConv(Module):
         norm, norm_dst = degree_norms(graph, float_dtype(x))
         src, dst = {"x": x, "norm": norm}, {"x": x_dst, "norm": first_rows(norm_dst, len(x_dst))}
         scale = scaled(graph, x)
-        edges = {} if scale is None else {"scale": scale}
+        edges = {} if scale is None else {"scale": of_kept_edges(graph, len(x_dst), scale)}
         graph = onto_first(graph, len(x_dst))
         msgs = graph.send(self.send_attention, src_feat=src, dst_feat=dst, edge_feat=edges)
         return graph.recv(msgs, "sum")

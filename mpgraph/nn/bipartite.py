@@ -13,7 +13,7 @@ from mpgraph.csr import Topology
 from mpgraph.graph import BiGraph, Graph
 from mpgraph.graph.graph import require_graph
 from mpgraph.nn.functional import degree_norm
-from mpgraph.tensor import Tensor
+from mpgraph.tensor import Tensor, as_tensor
 
 Size = int | tuple[int, int]
 
@@ -44,11 +44,7 @@ def both_ends(graph: Graph | BiGraph, feature: Any) -> tuple[Any, Any]:
         raise ValueError(
             f"There are {count} rows for the destinations, but the graph has {counts['dst']}."
         )
-    if count < counts["dst"] and (last := graph.topology.ids["dst"].max(initial=-1)) >= count:
-        raise ValueError(
-            f"There are {count} rows for the destinations, but node {last} receives messages, "
-            "which would be lost."
-        )
+    onto_first(graph, count)
     return sources, targets
 
 
@@ -69,14 +65,35 @@ def on_both(function: Callable[[Any], Any], sources: Any, targets: Any) -> tuple
 
 
 def onto_first(graph: Graph | BiGraph, count: int) -> Graph | BiGraph:
-    """The same edges with only `count` destinations. `both_ends` has seen that they fit."""
+    """The graph with only `count` destinations, and the first edges, which must enter those.
+
+    The only other edges may be the loops that were added to the later nodes of a hop.
+    """
     whole = graph.topology
     if count == whole.num_nodes["dst"]:
         return graph
     if ("onto_first", count) not in whole.derived:
-        topology = Topology(whole.ids["src"], whole.ids["dst"], whole.num_nodes["src"], count)
+        src, dst = whole.ids.values()
+        kept = np.count_nonzero(dst < count)
+        ends_in_loops = whole.sample and np.array_equal(src[kept:], dst[kept:])
+        if dst[: kept if ends_in_loops else None].max(initial=-1) >= count:
+            raise ValueError(
+                f"There are {count} rows for the destinations, but node {dst.max()} receives "
+                "messages, which would be lost."
+            )
+        topology = Topology(src[:kept], dst[:kept], whole.num_nodes["src"], count)
+        if whole.sample and kept == whole.num_edges:  # A sampler has sorted these already.
+            indptr, *rest = whole.csr("dst")
+            topology.adopt("dst", indptr[: count + 1], *rest)
         whole.derived["onto_first", count] = BiGraph.from_topology(topology)
     return whole.derived["onto_first", count]
+
+
+def of_kept_edges(graph: Graph | BiGraph, count: int, values: Any) -> Tensor:
+    """`values`, a row for each edge of `graph`, at the edges of `onto_first(graph, count)`."""
+    values = as_tensor(values)
+    fits = values.shape[:1] == (graph.num_edges,)  # If not, `send` will say so.
+    return first_rows(values, onto_first(graph, count).num_edges) if fits else values
 
 
 def first_rows(x: Tensor, count: int) -> Tensor:

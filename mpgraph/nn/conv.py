@@ -13,7 +13,9 @@ from mpgraph.nn.bipartite import (
     check_rows,
     degree_norms,
     first_rows,
+    of_kept_edges,
     on_both,
+    onto_first,
 )
 from mpgraph.nn.dense import (
     Activation,
@@ -34,10 +36,13 @@ from mpgraph.tensor.functions import leaky_relu, maximum, where
 Aggregate = Callable[[Any], Tensor]
 
 
-def hop(graph: Any, h: Any, norm: Any = None, weight: Any = None) -> Tensor:
+def hop(
+    graph: Any, h: Any, norm: Any = None, weight: Any = None, count: int | None = None
+) -> Tensor:
     """out[v] = sum over u->v of norm[u] norm[v] weight h[u]: by default, Â h.
 
     h: (N, F). norm: (N,) or (N, 1), or a pair for the two ends. weight: a number, or (E, 1).
+    With `count`, only that many rows are computed: those of a sampled hop's targets.
     """
     h = as_floats(h)
     if norm is None:
@@ -52,6 +57,9 @@ def hop(graph: Any, h: Any, norm: Any = None, weight: Any = None) -> Tensor:
 
     at_src, at_dst = on_both(with_axes_of_h, at_src, at_dst)
     weight = scaled(graph, h, weight)
+    if count is not None and count < len(at_dst):
+        weight = of_kept_edges(graph, count, weight) if np.ndim(weight) else weight
+        graph, at_dst = onto_first(graph, count), at_dst[:count]
 
     def message(src: Any, dst: Any, edge: Any) -> Tensor:
         scale = src["norm"] * dst["norm"]
@@ -109,7 +117,7 @@ class GCNConv(Module):
 
         def aggregate(h: Any) -> Tensor:
             if norm is not None:
-                return hop(graph, h, norm, weight)
+                return hop(graph, h, norm, weight, count)
             if self.norm == "mean" and weight is None and graph.topology.sample:
                 total = scaled_sum(graph, h)
                 return total * degree_norm(graph, dtype=float_dtype(total)) ** 2
@@ -118,20 +126,20 @@ class GCNConv(Module):
             if self.norm == "mean":
                 return scaled_sum(graph, h, weight) / _weighted_degree(graph, weight, edge_weight)
             if self.norm and weight is None:
-                return hop(graph, h)
+                return hop(graph, h, count=count)
             if self.norm:
-                return hop(graph, h, _weighted_norms(graph, weight, edge_weight), weight)
+                return hop(graph, h, _weighted_norms(graph, weight, edge_weight), weight, count)
             return scaled_sum(graph, h, weight)
 
         w = self.linear.weight
-        if _projects_first(x, w, count):
+        if projects_first(x, w, count):
             out = first_rows(aggregate(x @ w), count)
         else:
             out = first_rows(aggregate(x), count) @ w
         return activate(add_bias(out, self.bias), self.activation)
 
 
-def _projects_first(x: Tensor, weight: Tensor, count: int) -> bool:
+def projects_first(x: Tensor, weight: Tensor, count: int) -> bool:
     """With more sources than targets, as on a sampled hop, projecting them all would not pay."""
     return narrows(x, weight) and (is_sparse(x) or len(x) <= count)
 
@@ -174,7 +182,7 @@ class LightGCNConv(Module):
     def forward(self, graph: Graph | BiGraph, feature: Any) -> Tensor:
         """(N, F), or a pair, to (N, F)."""
         x, count = _sources(graph, feature)
-        return first_rows(hop(graph, x), count)
+        return hop(graph, x, count=count)
 
 
 class _Sage(Module):
@@ -195,8 +203,8 @@ class _Sage(Module):
     ) -> Tensor:
         x, w = as_floats(others), self.neigh_linear.weight
         is_linear = may_reorder and self.aggr_func in ("sum", "mean")
-        projects_first = is_linear and _projects_first(x, w, np.shape(own)[0])
-        near = aggregate(x @ w) if projects_first else aggregate(x) @ w
+        first = is_linear and projects_first(x, w, np.shape(own)[0])
+        near = aggregate(x @ w) if first else aggregate(x) @ w
         out = activate(self.self_linear(own) + add_bias(near, self.neigh_linear.bias), act)
         return _unit_rows(out) if self.normalize else out
 
@@ -224,7 +232,7 @@ class GraphSageConv(_Sage):
         sources, targets = both_ends(graph, feature)
 
         def aggregate(h: Any) -> Tensor:
-            return first_rows(graph.send_recv(h, self.aggr_func), np.shape(targets)[0])
+            return onto_first(graph, np.shape(targets)[0]).send_recv(h, self.aggr_func)
 
         return self._combine(targets, sources, aggregate, True, act)
 

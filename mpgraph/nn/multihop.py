@@ -11,7 +11,8 @@ from mpgraph.csr.ids import as_count
 from mpgraph.csr.sample import Sample
 from mpgraph.graph import Graph
 from mpgraph.graph.graph import require_graph
-from mpgraph.nn.conv import hop
+from mpgraph.nn.bipartite import first_rows
+from mpgraph.nn.conv import hop, projects_first
 from mpgraph.nn.dense import (
     Activation,
     Dropout,
@@ -19,10 +20,10 @@ from mpgraph.nn.dense import (
     activate,
     activation_function,
     add_bias,
-    narrows,
 )
 from mpgraph.nn.functional import degree_norm, float_dtype, node_rows
 from mpgraph.nn.module import Module, ModuleList, Parameter
+from mpgraph.nn.sampled import Hops, rounds_on
 from mpgraph.tensor import Tensor, is_sparse
 
 
@@ -49,20 +50,22 @@ def _without_loops(sample: Sample, kept: np.ndarray) -> Sample:
     return sample.with_only(kept, left_out)
 
 
-def _round(graph: Graph, h: Any, norm: Any = None, weight: float | None = None) -> Tensor:
+def _round(
+    graph: Graph, h: Any, norm: Any = None, weight: float | None = None, count: int | None = None
+) -> Tensor:
     """`hop`, as one of several rounds.
 
     A sample may be shallower than the rounds are many. Its outermost nodes would then receive
     nothing and drain the rest, so each takes its neighbours to be like itself.
     """
-    out, sample = hop(graph, h, norm, weight), graph.topology.sample
-    if sample is None:
+    out, sample = hop(graph, h, norm, weight, count), graph.topology.sample
+    if sample is None or len(out) < graph.num_nodes:
         return out
     dtype, column = float_dtype(out), (len(out), *[1] * (out.ndim - 1))
     norm = degree_norm(graph, dtype=dtype) if norm is None else node_rows(graph, norm)
-    count = sample.left_out["rim"]().astype(dtype) * (1 if weight is None else weight)
+    absent = sample.left_out["rim"]().astype(dtype) * (1 if weight is None else weight)
     norm = norm.reshape(*norm.shape, *[1] * (out.ndim - norm.ndim))
-    return out + node_rows(graph, h) * (count.reshape(column) * norm * norm)
+    return out + node_rows(graph, h) * (absent.reshape(column) * norm * norm)
 
 
 class APPNP(Module):
@@ -77,10 +80,12 @@ class APPNP(Module):
     def forward(self, graph: Graph, feature: Any, norm: Any = None) -> Tensor:
         """(N, F) to (N, F). `norm`, (N, 1), takes the place of D^-1/2."""
         graph = _with_one_loop_each(graph) if self.self_loop else graph
-        h = node_rows(graph, feature)
+        return self._over(rounds_on(graph, self.k_hop), node_rows(graph, feature), norm)
+
+    def _over(self, rounds: Hops, h: Tensor, norm: Any = None) -> Tensor:
         restart = self.alpha * h
-        for _ in range(self.k_hop):
-            h = _round(graph, h, norm, 1 - self.alpha) + restart
+        for graph, count in rounds:
+            h = _round(graph, h, norm, 1 - self.alpha, count) + first_rows(restart, count)
         return h
 
 
@@ -168,14 +173,17 @@ class GCNII(Module):
 
     def forward(self, graph: Graph, feature: Any, norm: Any = None) -> Tensor:
         """(N, hidden_size) to the same. `norm`, (N, 1), takes the place of D^-1/2."""
-        h = node_rows(graph, feature)
+        return self._over(rounds_on(graph, self.k_hop), node_rows(graph, feature), norm)
+
+    def _over(self, rounds: Hops, h: Tensor, norm: Any = None) -> Tensor:
         restart = self.alpha * h
-        for depth, linear in enumerate(self.mlps, start=1):
+        for depth, (linear, (graph, count)) in enumerate(zip(self.mlps, rounds), start=1):
             beta = math.log1p(self.lambda_l / depth)
             # Mixing the identity into the small matrix saves three passes over the nodes.
             identity = np.eye(len(linear.weight), dtype=linear.weight.dtype)
             weight = (1 - beta) * identity + beta * linear.weight
-            support = _round(graph, self.dropout(h), norm, 1 - self.alpha) + restart
+            spread = _round(graph, self.dropout(h), norm, 1 - self.alpha, count)
+            support = spread + first_rows(restart, count)
             h = activate(support @ weight + beta * linear.bias, self.activation)
         return h
 
@@ -207,23 +215,31 @@ class SGCConv(Module):
         """(N, input_size) to (N, output_size)."""
         x = node_rows(graph, feature)
         if self.cached and not x.requires_grad and not is_sparse(x):
-            out = self.linear(self._smooth_once(graph, x.data))
-        elif narrows(x, self.linear.weight):
-            out = self._smooth(graph, self.linear(x))
-        else:
-            out = self.linear(self._smooth(graph, x))
+            return self._finish(self.linear(self._smooth_once(graph, x.data)))
+        return self._over(rounds_on(graph, self.k_hop), x)
+
+    def _over(self, rounds: Hops, x: Tensor) -> Tensor:
+        if projects_first(x, self.linear.weight, rounds[-1][1] if rounds else len(x)):
+            return self._finish(self._smooth(rounds, self.linear(x)))
+        return self._finish(self.linear(self._smooth(rounds, x)))
+
+    def _finish(self, out: Tensor) -> Tensor:
         return activate(add_bias(out, self.bias), self.activation)
 
-    def _smooth(self, graph: Graph, h: Tensor) -> Tensor:
-        for _ in range(self.k_hop):
-            h = _round(graph, h)
+    def _smooth(self, rounds: Hops, h: Tensor) -> Tensor:
+        for graph, count in rounds:
+            h = _round(graph, h, count=count)
         return h
 
     def _smooth_once(self, graph: Graph, x: np.ndarray) -> Tensor:
         cache = self._cache
         if not (cache and cache[0] is graph.topology and _same_values(cache[1], x)):
             kept = Tensor(x)  # A copy, if x is on memory that its owner may write to.
-            cache = self._cache = graph.topology, kept.data, self._smooth(graph, kept)
+            cache = self._cache = (
+                graph.topology,
+                kept.data,
+                self._smooth(rounds_on(graph, self.k_hop), kept),
+            )
         return cache[2]
 
 
@@ -251,8 +267,8 @@ class SSGCConv(SGCConv):
         super().__init__(input_size, output_size, k_hop, cached, activation, bias)
         self.alpha = alpha
 
-    def _smooth(self, graph: Graph, h: Tensor) -> Tensor:
+    def _smooth(self, rounds: Hops, h: Tensor) -> Tensor:
         total = h
-        for _ in range(self.k_hop):  # Horner's rule.
+        for graph, _ in rounds:  # Horner's rule.
             total = _round(graph, total, weight=1 - self.alpha) + h
         return total / self.k_hop + self.alpha * h

@@ -8,6 +8,20 @@ from mpgraph.graph import Graph
 from mpgraph.nn.functional import edge_scale, float_dtype
 from mpgraph.tensor import Tensor, as_tensor
 
+# Graphs for one layer after another, each with the number of its first nodes that get a row.
+Hops = list[tuple[Graph, int]]
+
+
+def rounds_on(graph: Graph | Hops, depth: int) -> Hops:
+    """What each of `depth` layers runs on: the last get the hops that are nearest the seeds.
+
+    Layers for which there is no hop of their own run on all the nodes of the outermost.
+    """
+    if isinstance(graph, Graph):
+        return [(graph, graph.num_nodes)] * depth
+    spare = len(graph) - depth
+    return graph[spare:] if spare >= 0 else rounds_on(graph[0][0], -spare) + graph
+
 
 def scaled(graph: Graph, like: Any, weight: Any = None) -> Any:
     """`weight` times `edge_scale`. Off a hop it is `weight` itself, which may be None for ones.

@@ -150,6 +150,17 @@ def test_weights_that_the_whole_graph_lacks_need_a_norm(draw):
     assert_allclose(conv(hop, X[ids], norm, weight).numpy()[:4], conv(GRAPH, X).numpy()[SEEDS])
 
 
+@pytest.mark.parametrize(
+    "make", [LAYERS["gcn"], LAYERS["gcn mean"], LAYERS["fa"], lambda: nn.TransformerConv(3, 2)]
+)
+def test_a_hop_with_loops_takes_the_pair_of_features(make):
+    layer, (hop, ids) = make().eval(), by_neighbor_sampler(GRAPH, SEEDS, -1)
+    rows = layer(hop.add_self_loops(), (X[ids], X[SEEDS]))
+    assert_allclose(rows.numpy(), layer(GRAPH.add_self_loops(), X).numpy()[SEEDS])
+    with pytest.raises(ValueError, match="would be lost"):
+        layer(hop.add_self_loops(), (X[ids], X[SEEDS[:2]]))
+
+
 def test_two_hops_with_repeated_seeds(backend):
     layer, seeds = nn.APPNP(k_hop=1, self_loop=True), [0, 5, 0]
     hops, ids = NeighborSampler(GRAPH, [-1, -1]).sample_neighbors(seeds)

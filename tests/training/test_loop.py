@@ -118,6 +118,45 @@ def test_batches_with_all_neighbours_predict_as_the_whole_graph_does(name, weigh
     np.testing.assert_allclose(sampled, predict(model, graph, x), atol=1e-5)
 
 
+@pytest.mark.parametrize("num_hops", [1, 2, 3])
+@pytest.mark.parametrize("name", mp.training.RECIPES)
+def test_models_take_hops_and_give_the_rows_and_gradients_of_a_subgraph(name, num_hops):
+    rng = np.random.default_rng(0)
+    graph, x = mp.Graph(rng.integers(60, size=(150, 2)), 60), rng.random((60, 4), np.float32)
+    model = recipe_for(name, "own").build(4, 3).eval()
+    hops, ids = mp.sampling.NeighborSampler(graph, [-1] * num_hops).sample_neighbors([3, 9])
+    with mp.backend("numpy"):
+        results = [model(hops, x[ids]), model(hops[0][0], x[ids])[:2]]
+        results = [[rows, *mp.grad((rows**2).sum(), model.parameters())] for rows in results]
+        for ours, expected in zip(*results):
+            np.testing.assert_allclose(ours.numpy(), expected.numpy(), rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["gcn", "gat", "sage"])
+def test_a_batch_computes_each_layer_only_for_the_nodes_that_it_needs(name, monkeypatch):
+    tree = mp.Graph([(v, (v - 1) // 3) for v in range(1, 40)])
+    model, rows = recipe_for(name, "own").build(4, 3), []
+    forward = type(model.first).forward
+
+    def counting(*args, **kwargs):
+        rows.append(len(out := forward(*args, **kwargs)))
+        return out
+
+    monkeypatch.setattr(type(model.first), "forward", counting)
+    predict(model, tree, np.ones((40, 4)), batch_size=1)
+    assert rows[:2] == [4, 1]
+
+
+def test_a_model_of_ones_own_gets_one_graph(data):
+    class Wrapped(mp.models.GraphSAGE):
+        def forward(self, graph, features):
+            return super().forward(graph.add_self_loops(), features)
+
+    model = Wrapped(3, 3)
+    sampled = predict(model, data.graph, data.features, batch_size=7, fan_out=(-1, -1))
+    np.testing.assert_allclose(sampled, predict(model, data.graph, data.features), atol=1e-6)
+
+
 def test_full_fan_out_equals_the_whole_graph(data):
     model = mp.models.GAT(3, 3)
     sampled = predict(model, data.graph, data.features, batch_size=7, fan_out=(99, 99))
