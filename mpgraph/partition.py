@@ -32,6 +32,8 @@ def metis_partition(
         npart: The number of parts.
         node_weights: A number for each node. The parts get about equal sums of them.
         edge_weights: What it costs to cut each edge.
+
+    If some weights are negative, all are raised until the least is 0.
     """
     import scipy.sparse
 
@@ -69,9 +71,8 @@ def _whole_weights(weights: Any, count: int, thing: str) -> np.ndarray:
             f"but must have one number for each of the {count} {thing}s."
         )
     values = values.reshape(-1).astype(float)
-    if len(wrong := np.flatnonzero(~np.isfinite(values) | (values < 0))):
-        raise ValueError(
-            f"{thing}_weights[{wrong[0]}] is {values[wrong[0]]}, but must be finite and 0 or more."
-        )
+    if len(wrong := np.flatnonzero(~np.isfinite(values))):
+        raise ValueError(f"{thing}_weights[{wrong[0]}] is {values[wrong[0]]}, but must be finite.")
+    values -= values.min(initial=0)
     scale = TOTAL_WEIGHT / values.sum() if values.any() else 0
     return np.maximum(values * scale, 1).astype(np.int64)

@@ -13,8 +13,9 @@ LIMIT = 2**31 - 1  # Of nodes and of edges, so that every id fits in an int32.
 EDGES_PER_CHUNK = 1 << 16
 
 
-def read_only(array: np.ndarray) -> np.ndarray:
-    """Make `array` read-only and return a view, on which that cannot be undone."""
+def read_only(values: Any) -> np.ndarray:
+    """Make the array of `values` read-only and return a view, on which that cannot be undone."""
+    array = np.asarray(values)
     array.setflags(write=False)
     return array.view()
 

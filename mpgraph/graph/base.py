@@ -1,20 +1,24 @@
 """What all three graph classes share: saving, loading, and PGL's switches between modes."""
 
+import copy
 import os
 from collections.abc import Iterator
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from mpgraph.autograd.random import generator
-from mpgraph.csr.ids import as_count
+from mpgraph.csr.ids import as_count, read_only
 from mpgraph.graph import dumps
+from mpgraph.graph.features import Features, in_mode
+from mpgraph.tensor import Tensor
 
 
 class GraphBase:
-    """There is no tensor mode here: one graph serves NumPy arrays and Tensors alike."""
+    """A graph passes messages in either mode. The mode decides only what it hands out."""
 
     KIND: ClassVar[str]  # What a dump calls this class and its subclasses.
+    _is_tensor = False
 
     def dump(self, path: str | os.PathLike) -> None:
         """Save to the folder `path`, all or nothing. Only an earlier dump is ever replaced."""
@@ -34,16 +38,55 @@ class GraphBase:
         return self.load(path)
 
     def tensor(self, inplace: bool = True, uva: bool = False) -> Self:
-        """The graph itself, so that PGL programs run as written."""
-        return self
+        """Switch to tensor mode, where numeric features, ids and degrees are Tensors.
+
+        With `inplace=False` a copy is switched. `uva` is about GPUs, and changes nothing.
+        """
+        return self._in_mode(True, inplace)
 
     def numpy(self, inplace: bool = True) -> Self:
-        """The graph itself, so that PGL programs run as written."""
-        return self
+        """Switch back from tensor mode, to NumPy arrays without gradients."""
+        return self._in_mode(False, inplace)
 
     def is_tensor(self) -> bool:
-        """False: the structure is always held in NumPy arrays."""
-        return False
+        """Whether the graph is in tensor mode."""
+        return self._is_tensor
+
+    def _in_mode(self, is_tensor: bool, inplace: bool) -> Self:
+        if is_tensor == self._is_tensor:
+            return self
+        graph = self if inplace else self._copy()
+        for part in graph._parts():
+            part._is_tensor = is_tensor
+        for features in graph._feature_dicts():
+            features.update({key: in_mode(value, is_tensor) for key, value in features.items()})
+        return graph
+
+    def _passing_mode_to(self, new: Self) -> Self:
+        """`new`, which was made from this graph, in this graph's mode."""
+        return new.tensor() if self._is_tensor else new
+
+    def _answer(self, ids: np.ndarray) -> Any:
+        """A query's result as this mode hands it out. Nobody else may write to `ids`."""
+        return Tensor(read_only(ids)) if self._is_tensor else ids
+
+    def _parts(self) -> list[Any]:
+        """The graph itself, and of a HeterGraph, the graph of each edge type."""
+        graph: Any = self
+        return [graph, *(graph[key] for key in getattr(graph, "edge_types", ()))]
+
+    def _feature_dicts(self) -> list[Features]:
+        members = [member for part in self._parts() for member in vars(part).items()]
+        found = [x for name, x in members if name.endswith("_feat") and isinstance(x, dict)]
+        # A HeterGraph has a further dict for each type of node.
+        return found + [x for features in found for x in features.values() if isinstance(x, dict)]
+
+    def _copy(self) -> Self:
+        """A graph with dicts of its own, which shares its structure and its features' values."""
+        shared = [value for features in self._feature_dicts() for value in features.values()]
+        shared = [value for value in shared if not isinstance(value, dict)]
+        shared += [part.topology for part in self._parts() if hasattr(part, "topology")]
+        return copy.deepcopy(self, {id(x): x for x in shared})
 
 
 def node_batches(nodes: np.ndarray, batch_size: int, shuffle: bool) -> Iterator[np.ndarray]:

@@ -12,6 +12,7 @@ from mpgraph.graph.base import node_batches
 from mpgraph.graph.core import GraphCore
 from mpgraph.graph.features import as_features, checked_features, graph_features
 from mpgraph.graph.graph import stated_count
+from mpgraph.tensor import Tensor
 
 
 class BiGraph(GraphCore):
@@ -41,6 +42,8 @@ class BiGraph(GraphCore):
         self.topology = Topology(src, dst, num_src or count_ids(src), num_dst or count_ids(dst))
         self.edge_feat = checked_features(edge_feat, len(src), "edge_feat")
         self.graph_feat = graph_features(graph_feat, 1)
+        if isinstance(edges, Tensor):
+            self.tensor()
 
     @property
     def src_num_nodes(self) -> int:
@@ -53,33 +56,33 @@ class BiGraph(GraphCore):
         return self.topology.num_nodes["dst"]
 
     @property
-    def src_nodes(self) -> np.ndarray:
+    def src_nodes(self) -> Any:
         """The ids of all source nodes."""
-        return np.arange(self.src_num_nodes)
+        return self._answer(np.arange(self.src_num_nodes))
 
     @property
-    def dst_nodes(self) -> np.ndarray:
+    def dst_nodes(self) -> Any:
         """The ids of all destination nodes."""
-        return np.arange(self.dst_num_nodes)
+        return self._answer(np.arange(self.dst_num_nodes))
 
     @property
-    def graph_src_node_id(self) -> np.ndarray:
+    def graph_src_node_id(self) -> Any:
         """For each source node, the position of its graph in the batch. Read-only."""
-        return self._graph_id("src")
+        return self._answer(self._graph_id("src"))
 
     @property
-    def graph_dst_node_id(self) -> np.ndarray:
+    def graph_dst_node_id(self) -> Any:
         """For each destination node, the position of its graph in the batch. Read-only."""
-        return self._graph_id("dst")
+        return self._answer(self._graph_id("dst"))
 
     def node_batch_iter(
         self, batch_size: int, shuffle: bool = True, mode: str = "src_node"
-    ) -> Iterator[np.ndarray]:
+    ) -> Iterator[Any]:
         """Every id of one side, "src_node" or "dst_node", once, in arrays of `batch_size`."""
         if mode not in ("src_node", "dst_node"):
             raise ValueError(f"mode is 'src_node' or 'dst_node', not {mode!r}.")
-        nodes = self.src_nodes if mode == "src_node" else self.dst_nodes
-        return node_batches(nodes, batch_size, shuffle)
+        nodes = np.arange(self.src_num_nodes if mode == "src_node" else self.dst_num_nodes)
+        return map(self._answer, node_batches(nodes, batch_size, shuffle))
 
     @classmethod
     def from_edge_index(

@@ -91,10 +91,11 @@ class GraphCore(MessagePassing, GraphBase):
         return self.topology.num_edges
 
     @property
-    def edges(self) -> np.ndarray:
+    def edges(self) -> Any:
         """`[E, 2]`, source then destination, in the order given. Read-only."""
         ends = list(self.topology.ids.values())
-        return self.topology.remember("edges", lambda: np.stack(ends, axis=1, dtype=np.int64))
+        edges = self.topology.remember("edges", lambda: np.stack(ends, axis=1, dtype=np.int64))
+        return self._answer(edges)
 
     @property
     def edge_ids(self) -> np.ndarray:
@@ -107,22 +108,22 @@ class GraphCore(MessagePassing, GraphBase):
         """Read-only `(indptr, indices, edge_ids)`: the edges stably sorted by "dst" or "src"."""
         return self.topology.csr(end)
 
-    def sorted_edges(self, sort_by: str = "src") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def sorted_edges(self, sort_by: str = "src") -> tuple[Any, ...]:
         """`(src, dst, edge ids)`, stably sorted by "src" or "dst"."""
         indptr, indices, edge_ids = self.csr(sort_by)
         ends = {
             sort_by: np.arange(len(indptr) - 1).repeat(np.diff(indptr)),
             OTHER_END[sort_by]: indices.astype(np.int64),
         }
-        return ends["src"], ends["dst"], edge_ids.astype(np.int64)
+        return tuple(map(self._answer, (ends["src"], ends["dst"], edge_ids.astype(np.int64))))
 
-    def indegree(self, nodes: Any = None) -> np.ndarray:
+    def indegree(self, nodes: Any = None) -> Any:
         """The number of edges into each of `nodes` (default: all)."""
-        return self._degree("dst", nodes)
+        return self._answer(self._degree("dst", nodes))
 
-    def outdegree(self, nodes: Any = None) -> np.ndarray:
+    def outdegree(self, nodes: Any = None) -> Any:
         """The number of edges out of each of `nodes` (default: all)."""
-        return self._degree("src", nodes)
+        return self._answer(self._degree("src", nodes))
 
     def successor(self, nodes: Any = None, return_eids: bool = False) -> Any:
         """For each of `nodes` (default: all), an array of the nodes that its edges lead to.
@@ -188,9 +189,10 @@ class GraphCore(MessagePassing, GraphBase):
         edge_counts = [part.num_edges for part in parts]
         edge_feat = join_features([g.edge_feat for g in graphs], edge_counts, "edge_feat")
         if merged_graph_index:
-            return cls.from_topology(topology, node_feats, edge_feat)
+            return graphs[0]._passing_mode_to(cls.from_topology(topology, node_feats, edge_feat))
         labels = join_features([g.graph_feat for g in graphs], [1] * len(graphs), "graph_feat")
-        return cls.from_topology(topology, node_feats, edge_feat, starts, labels)
+        batch = cls.from_topology(topology, node_feats, edge_feat, starts, labels)
+        return graphs[0]._passing_mode_to(batch)
 
     def unbatch(self) -> list[Self]:
         """The graphs of a batch, each with copies of its features and its edges in their order."""
@@ -210,7 +212,8 @@ class GraphCore(MessagePassing, GraphBase):
             split_features(labels, np.arange(self.num_graph + 1), "graph_feat"),
         )
         return [
-            self.from_topology(part, nodes, edges, None, own) for part, nodes, edges, own in parts
+            self._passing_mode_to(self.from_topology(part, nodes, edges, None, own))
+            for part, nodes, edges, own in parts
         ]
 
     def edge_subgraph(self, mask_or_ids: Any) -> Self:
@@ -226,9 +229,9 @@ class GraphCore(MessagePassing, GraphBase):
         return len(self._graph_starts("dst")) - 1
 
     @property
-    def graph_edge_id(self) -> np.ndarray:
+    def graph_edge_id(self) -> Any:
         """For each edge, the position of its graph in the batch. Read-only."""
-        return self._edge_owners()
+        return self._answer(self._edge_owners())
 
     def to_edge_index(self) -> np.ndarray:
         """PyG's `[2, E]` layout: a row of sources, then a row of destinations."""
@@ -245,7 +248,8 @@ class GraphCore(MessagePassing, GraphBase):
         """The same nodes, batch and features of both, with other edges."""
         node_feats = [dict(getattr(self, f"{prefix}node_feat")) for prefix in self.SIDES.values()]
         labels = dict(self.graph_feat)
-        return self.from_topology(topology, node_feats, edge_feat, self._starts, labels)
+        graph = self.from_topology(topology, node_feats, edge_feat, self._starts, labels)
+        return self._passing_mode_to(graph)
 
     def _edge_owners(self) -> np.ndarray:
         dst = self.topology.ids["dst"]

@@ -24,6 +24,7 @@ from mpgraph.graph.features import (
     take_features,
 )
 from mpgraph.graph.points import as_points, near_edges
+from mpgraph.tensor import Tensor
 
 
 class Graph(GraphCore):
@@ -31,6 +32,7 @@ class Graph(GraphCore):
 
     Args:
         edges: `[E, 2]` node ids, source then destination. Duplicates and self-loops count as edges.
+            A Tensor puts the graph in tensor mode.
         num_nodes: By default the rows of `node_feat`, else the largest id plus one.
         node_feat: Arrays, lists, Tensors or SciPy sparse matrices by name, with a row per node.
         edge_feat: Likewise, with a row per edge.
@@ -57,6 +59,8 @@ class Graph(GraphCore):
         self.topology = Topology(src, dst, count, count)
         self.edge_feat = checked_features(edge_feat, len(src), "edge_feat")
         self.graph_feat = graph_features(graph_feat, 1)
+        if isinstance(edges, Tensor):
+            self.tensor()
 
     @property
     def node_feat(self) -> Features:
@@ -79,13 +83,13 @@ class Graph(GraphCore):
         return np.arange(self.num_nodes)
 
     @property
-    def graph_node_id(self) -> np.ndarray:
+    def graph_node_id(self) -> Any:
         """For each node, the position of its graph in the batch. Read-only."""
-        return self._graph_id("dst")
+        return self._answer(self._graph_id("dst"))
 
-    def node_batch_iter(self, batch_size: int, shuffle: bool = True) -> Iterator[np.ndarray]:
+    def node_batch_iter(self, batch_size: int, shuffle: bool = True) -> Iterator[Any]:
         """Every node id once, in arrays of `batch_size`; the last may be shorter."""
-        return node_batches(self.nodes, batch_size, shuffle)
+        return map(self._answer, node_batches(np.arange(self.num_nodes), batch_size, shuffle))
 
     def add_self_loops(self, fill: float = 1) -> Self:
         """A new graph with a loop appended for each node that lacks one, its features `fill`."""
@@ -135,12 +139,13 @@ class Graph(GraphCore):
                 "graph must be. Graph.batch(g.unbatch()) puts them in that order."
             )
         starts = graph_starts(owners, self.num_edges, "graph_edge_id", self.num_graph)
-        return self.from_topology(
+        lines = self.from_topology(
             Topology(first, second, self.num_edges, self.num_edges),
             [checked_features(self.edge_feat, self.num_edges, "edge_feat")],
             starts={"src": starts, "dst": starts},
             graph_feat=dict(self.graph_feat),
         )
+        return self._passing_mode_to(lines)
 
     def _divide(self, graph_ids: Any, name: str, least: int = 1) -> None:
         """Make a new graph a batch, in which node v belongs to graph `graph_ids[v]`."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mpgraph.autograd.arrays import as_array
 from mpgraph.graph.features import Features, as_dense, checked_features, graph_features
 
 STRUCTURE = ("edge_index", "num_nodes", "batch", "ptr")
@@ -28,12 +29,12 @@ def parts_of_data(data: Any) -> tuple[Any, dict[str, int], dict[str, Features]]:
     features: dict[str, Features] = {kind: {} for kind in counts}
     for name, value in data.to_dict().items():
         if name not in STRUCTURE:
-            rows = _rows(name, value)
-            features[_kind(name, rows, counts)][name] = rows
+            array = _as_numpy(name, value)
+            features[_kind(name, array, counts)][name] = np.atleast_1d(array)
     return edge_index, counts, features
 
 
-def _rows(name: str, value: Any) -> np.ndarray:
+def _as_numpy(name: str, value: Any) -> np.ndarray:
     import torch
 
     if isinstance(value, torch.Tensor):
@@ -43,17 +44,23 @@ def _rows(name: str, value: Any) -> np.ndarray:
                 "Convert data.detach(), and give the tensor itself to send or to the layer."
             )
         value = value.to_dense().numpy(force=True)
-    return np.atleast_1d(value)
+    return as_array(value)
 
 
-def _kind(name: str, rows: np.ndarray, counts: dict[str, int]) -> str:
+def _kind(name: str, array: np.ndarray, counts: dict[str, int]) -> str:
     """What an attribute has a row for. Where the counts are equal, PyG's usual names decide."""
-    likeliest = "edge" if "edge" in name else "graph" if name == "y" else "node"
-    for kind in (likeliest, "node", "graph", "edge"):
-        if len(rows) == counts[kind] and not name.endswith(("_index", "face")):
+    kinds = ["node", "graph", "edge"]
+    if name.endswith(("_index", "face")):  # Columns of ids, whose rows may match a count by chance.
+        kinds = []
+    elif name == "y" or not array.ndim:
+        kinds.insert(0, "graph")
+    elif "edge" in name:
+        kinds.insert(0, "edge")
+    for kind in kinds:
+        if len(np.atleast_1d(array)) == counts[kind]:
             return kind
     raise ValueError(
-        f"data.{name} has shape {rows.shape}, and is not a row for each of the {counts['node']} "
+        f"data.{name} has shape {array.shape}, and is not a row for each of the {counts['node']} "
         f"nodes, {counts['edge']} edges or {counts['graph']} graphs. Take it out with "
         f"data.pop({name!r})."
     )
@@ -75,6 +82,8 @@ def to_data(graph: Any) -> Any:
             name, rows = str(key), as_dense(value)
             while name in attributes or name in STRUCTURE:
                 name = f"{kind}_{name}"
-            is_numeric = rows.dtype.kind in "biufc"
-            attributes[name] = torch.from_numpy(rows.copy()) if is_numeric else rows.tolist()
+            if rows.dtype.kind in "biufc":
+                attributes[name] = torch.from_numpy(rows.copy())
+            else:
+                attributes[name] = rows.tolist()[0] if kind == "graph" else rows.tolist()
     return Data.from_dict(attributes)

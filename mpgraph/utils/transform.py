@@ -51,27 +51,27 @@ def _rewired(
 
 def to_dense_batch(
     x: Any, graph: Graph, fill_value: float = 0, max_num_nodes: int | None = None
-) -> tuple[Tensor, np.ndarray]:
+) -> tuple[Tensor, Any]:
     """Node rows `[N, ...]` as `[graphs, max_num_nodes, ...]`, and a mask, True at the padding."""
     x = Tensor(x) if is_sparse(x) else as_tensor(x)
     if x.shape[:1] != (require_graph(graph).num_nodes,):
         raise ValueError(f"x has shape {x.shape}, but the graph has {graph.num_nodes} nodes.")
-    sizes = np.bincount(graph.graph_node_id, minlength=graph.num_graph)
+    sizes = np.diff(graph._graph_starts("dst"))
     width = int(sizes.max())
     if max_num_nodes is not None:
         width = as_count(max_num_nodes, "max_num_nodes", least=width)
     is_padding = np.arange(width) >= sizes[:, None]
     rows = np.full(is_padding.shape, graph.num_nodes)
-    rows[~is_padding] = graph.nodes
-    return append_filled(x, 1, fill_value)[rows], is_padding
+    rows[~is_padding] = np.arange(graph.num_nodes)
+    return append_filled(x, 1, fill_value)[rows], graph._answer(is_padding)
 
 
 def filter_adj(
     edge_index: Any, perm: Any, edge_attr: Any = None, num_nodes: int | None = None
-) -> tuple[np.ndarray, Any]:
+) -> tuple[Any, Any]:
     """Keep the `[E, 2]` edges with both ends in `perm`, renumbering node `perm[i]` as i.
 
-    Returns those edges, and their rows of `edge_attr` (or None).
+    Returns those edges, a Tensor if `edge_index` is one, and their rows of `edge_attr` (or None).
     """
     count = LIMIT if num_nodes is None else as_count(num_nodes, "num_nodes")
     src, dst = split_edges(edge_index, count, count, "edge_index")
@@ -81,4 +81,5 @@ def filter_adj(
     kept = np.flatnonzero(np.maximum(edges[:, 0], edges[:, 1]) < len(perm))
     if edge_attr is not None:
         edge_attr = take_features({"edge_attr": edge_attr}, len(src), kept, "edges")["edge_attr"]
-    return edges.take(kept, axis=0).astype(np.int64), edge_attr
+    edges = edges.take(kept, axis=0).astype(np.int64)
+    return Tensor(edges) if isinstance(edge_index, Tensor) else edges, edge_attr
