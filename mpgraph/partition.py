@@ -40,7 +40,7 @@ def metis_partition(
     try:
         import pymetis
     except ImportError as error:
-        raise ImportError("metis_partition needs PyMetis: pip install 'mpgraph[metis]'") from error
+        raise ImportError("metis_partition needs PyMetis: pip install pymetis") from error
 
     count, size = as_count(npart, "npart", least=1), require_graph(graph).num_nodes
     sizes = _whole_weights(node_weights, size, "node")

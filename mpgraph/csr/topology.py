@@ -103,8 +103,10 @@ def join(parts: Sequence[Topology]) -> tuple[Topology, dict[str, np.ndarray]]:
     for end in OTHER_END:
         starts[end] = np.array([0] + [part.num_nodes[end] for part in parts]).cumsum()
         totals.append(as_count(int(starts[end][-1]), "The number of nodes"))
-        ids.append(np.concatenate([part.ids[end] for part in parts]))
-        ids[-1] += starts[end][:-1].astype(np.int32).repeat(edge_counts)
+        pieces: list[Any] = [part.ids[end] for part in parts]
+        # For many short arrays, this is quicker than np.concatenate.
+        joined = np.frombuffer(b"".join(pieces), np.int32)
+        ids.append(joined + starts[end][:-1].astype(np.int32).repeat(edge_counts))
     samples = [part.sample for part in parts]
     sample = join_samples(samples, edge_counts, np.diff(starts["dst"]))
     return Topology(ids[0], ids[1], *totals, sample=sample), starts

@@ -134,6 +134,8 @@ def stack_rows(values: Sequence[Any]) -> Any:
 
 def join_features(parts: Sequence[Features], counts: list[int], name: str) -> Features:
     """One dict for a batch of graphs, of which number i has `counts[i]` rows in `parts[i]`."""
+    if not any(parts):
+        return {}
     keys = parts[0].keys()
     for i, part in enumerate(parts):
         if part.keys() != keys:

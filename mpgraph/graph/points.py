@@ -12,9 +12,10 @@ import numpy as np
 
 from mpgraph.csr.ids import LIMIT, as_count
 from mpgraph.graph.features import Features, as_dense
-from mpgraph.runtime import get_num_threads
+from mpgraph.runtime import empty, get_num_threads
 
 WORTH_THREADS = 1 << 14  # Neighbours to find.
+EDGES_PER_RUN = 1 << 12
 MARGIN = 1 + 1e-9  # So that rounding loses no point at the very edge of a search.
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -80,13 +81,14 @@ def _nearest_shifts(
     points: np.ndarray, src: np.ndarray, dst: np.ndarray, box: np.ndarray
 ) -> np.ndarray:
     """The whole number of boxes that brings each source nearest to its destination."""
-    fractions = points / box
-    steps = fractions.take(dst, axis=0)
-    steps -= fractions.take(src, axis=0)
-    np.rint(steps, out=steps)
-    for axis, length in enumerate(box.tolist()):  # Broadcasting over so short an axis is slow.
-        steps[:, axis] *= length
-    return steps.astype(points.dtype, copy=False)
+    shifts = empty((len(src), len(box)), points.dtype)
+    fractions = np.ascontiguousarray((points / box).T)  # NumPy is slow on short rows.
+    # In runs, so that what is computed on the way stays in the cache.
+    for first in range(0, len(src), EDGES_PER_RUN):
+        run = slice(first, first + EDGES_PER_RUN)
+        steps = np.rint(fractions.take(dst[run], axis=1) - fractions.take(src[run], axis=1))
+        shifts[run] = (steps * box[:, None]).T
+    return shifts
 
 
 class Periodic:

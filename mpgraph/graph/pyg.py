@@ -62,7 +62,7 @@ def _kind(name: str, array: np.ndarray, counts: dict[str, int]) -> str:
     raise ValueError(
         f"data.{name} has shape {array.shape}, and is not a row for each of the {counts['node']} "
         f"nodes, {counts['edge']} edges or {counts['graph']} graphs. Take it out with "
-        f"data.pop({name!r})."
+        f"data.pop({name!r}), or if it is a label of one graph, give it the shape [1, ...]."
     )
 
 
