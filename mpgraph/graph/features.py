@@ -20,6 +20,8 @@ def as_dense(value: Any) -> np.ndarray:
         return value.toarray()
     if isinstance(value, np.ndarray | int | float):  # Leaving gradient mode would take longer.
         return as_array(value)
+    if hasattr(value, "is_cuda"):  # A torch tensor.
+        return value.numpy(force=True)
     with no_grad():
         return as_array(value)
 

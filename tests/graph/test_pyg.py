@@ -67,3 +67,9 @@ def test_from_edge_index_with_a_batch():
     assert (g.num_nodes, g.num_graph, g.graph_edge_id.tolist()) == (5, 3, [0, 2])
     with pytest.raises(ValueError, match="Edge 1 leads from graph 0 to graph 1"):
         mp.Graph.from_edge_index(edge_index, batch=np.array([0, 0, 0, 1]))
+
+
+def test_from_points_takes_torch_positions_that_need_a_gradient():
+    positions = torch.tensor([[0.0], [1.0], [1.5]], requires_grad=True)
+    g = mp.Graph.from_points(positions, radius=2, graph_ids=torch.tensor([0, 0, 1]))
+    assert g.edges.tolist() == [[0, 1], [1, 0]]
