@@ -44,4 +44,4 @@ def flops(problem: Problem) -> float:
     on_node = 2 * ATOM_FEATURES * h + LAYERS * 3 * 2 * h * h
     on_edge = LAYERS * 2 * BOND_FEATURES * h
     total = problem.num_nodes * on_node + problem.num_edges * on_edge + len(problem.sizes) * 3 * h
-    return 2 * total / len(problem.batch_ranges(BATCH_SIZE))
+    return 2 * total * min(BATCH_SIZE / len(problem.sizes), 1)

@@ -84,7 +84,10 @@ class Problem:
             yield pairs - (end - size), slice(end - size, end)
 
     def batch_ranges(self, size: int) -> list[slice]:
-        return [slice(i, i + size) for i in range(0, len(self.sizes), size)]
+        starts: Any = range(0, len(self.sizes), size)
+        if self.variant == "random-batches":  # As after a shuffle, few batches share their size.
+            starts = seeded("starts").permutation(max(len(self.sizes) - size, 0) + 1)
+        return [slice(i, i + size) for i in starts]
 
     def batches(
         self, join: Callable[[slice], Any], size: int = BATCH_SIZE

@@ -88,7 +88,7 @@ TRAINING = [
     race("train-gat", "mid", 5, 8, heads=8),
     race("train-batches", "molecules", 2),
     race("train-ready-batches", "molecules", 2),
-    race("gine-batches", "small-molecules", 2, 3, width=128),
+    race("gine-random-batches", "small-molecules", 2, 3, width=128),
 ]
 MODELS = [
     race("meshgraphnet", "mesh", 1.9, 2.2, width=128),

@@ -91,7 +91,7 @@ def record_form(form: Form, row: Row, job: dict[str, Any]) -> dict[str, Any]:
             figures = time_form(form, problem, job["seconds"])
             if row.workload in MODEL_WORKLOADS:
                 figures["flops"] = models.flops(problem)
-            elif row.workload == "gine-batches":
+            elif row.workload == "gine-random-batches":
                 figures["flops"] = gine.flops(problem)
         return figures | {"edges": problem.num_edges}
     except Exception as error:  # One broken form must not cost the rest of a long run.

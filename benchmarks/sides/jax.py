@@ -312,7 +312,7 @@ def train_batches(problem: Problem) -> Case:
     return Trainer(loss, weights).case(next_data)
 
 
-@forms.add("JAX", "gine-batches")
+@forms.add("JAX", "gine-random-batches")
 def train_gine(problem: Problem) -> Case:
     """It keeps no running statistics, which spares it a little work."""
     weights, targets = {}, gine.targets(problem)

@@ -236,7 +236,7 @@ def train_batches(problem: Problem) -> Case:
     return training(loss, layers)
 
 
-@forms.add("mpgraph", "gine-batches")
+@forms.add("mpgraph", "gine-random-batches")
 def train_gine(problem: Problem) -> Case:
     graphs = small_graphs(problem, x=gine.atoms(problem))
     for graph, bonds in zip(graphs, gine.bonds(problem, shuffled=True)):

@@ -221,4 +221,4 @@ def train_gine(problem: Problem, prepare: Callable) -> Case:
 
 for label, how in (("PyG", eager), ("PyG compiled", compiled)):
     forms.add(label, "train-batches", "train-ready-batches")(partial(train_batches, prepare=how))
-    forms.add(label, "gine-batches")(partial(train_gine, prepare=how))
+    forms.add(label, "gine-random-batches")(partial(train_gine, prepare=how))
