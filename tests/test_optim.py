@@ -144,3 +144,67 @@ def test_read_only_state_is_read_and_never_written(name, settings, backend):
     assert frozen == [bytes(buffer) for buffer in buffers]
     optimizer.step()
     assert_array_equal(twin.numpy(), x.numpy())
+
+
+def stepped(kind, *shapes):
+    params = [leaf(np.ones(shape)) for shape in shapes]
+    for parameter in params:
+        parameter.grad = np.ones(parameter.shape, np.float32)
+    optimizer = kind(params)
+    optimizer.step()
+    return optimizer
+
+
+def test_a_state_shares_no_memory_with_an_optimizer(backend):
+    first, second = stepped(mp.optim.Adam, 3), stepped(mp.optim.Adam, 3)
+    state = first.state_dict()
+    second.load_state_dict(state)
+    first.step()
+    second.step()
+    assert state["state"][0]["step"] == 1
+    assert_allclose(state["state"][0]["exp_avg"], 0.1)
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        ((mp.optim.Adam, 3), r"groups of \[1\] parameters, this optimiser of \[2\]"),
+        ((mp.optim.Adam, 3, 5), r"Parameter 1 has shape \(4,\), but its exp_avg"),
+        ((mp.optim.SGD, 3, 4), r"fit this Adam: missing \['betas', 'eps'\]"),
+    ],
+)
+def test_a_state_that_does_not_fit_changes_nothing(other, words):
+    optimizer = stepped(mp.optim.Adam, 3, 4)
+    optimizer.lr = 0.5
+    before = optimizer.state_dict()
+    with pytest.raises((KeyError, ValueError), match=words):
+        optimizer.load_state_dict(stepped(*other).state_dict())
+    np.testing.assert_equal(optimizer.state_dict(), before)
+
+
+@pytest.mark.parametrize("norm_type", [1, 2, np.inf])
+@pytest.mark.parametrize("max_norm", [0.5, 100])
+def test_clipping_is_torchs(max_norm, norm_type):
+    torch = pytest.importorskip("torch")
+    grads = [np.float32([[1, -2], [3, 0]]), np.array(-4, np.float32)]
+    ours, theirs = [leaf(grad) for grad in grads], [torch.tensor(grad) for grad in grads]
+    for mine, other, grad in zip(ours, theirs, grads):
+        mine.grad, other.grad = grad, torch.tensor(grad)
+    total = mp.optim.clip_grad_norm(iter([*ours, leaf(0)]), max_norm, norm_type)
+    assert_allclose(total, torch.nn.utils.clip_grad_norm_(theirs, max_norm, norm_type), rtol=1e-6)
+    for mine, other in zip(ours, theirs):
+        assert_allclose(mine.grad, other.grad.numpy(), rtol=1e-6, strict=True)
+
+
+def test_clipping_exploded_gradients():
+    x = leaf([0, 0])
+    x.grad = np.float32([3e37, 4e37])
+    assert mp.optim.clip_grad_norm(x, 1e-9) == pytest.approx(5e37)
+    assert_allclose(x.grad, [0.6e-9, 0.8e-9], rtol=1e-6)
+    x.grad = np.float32([np.inf, 1])
+    with pytest.raises(FloatingPointError, match="norm of the gradients is inf"):
+        mp.optim.clip_grad_norm(x, 1, error_if_nonfinite=True)
+    with pytest.raises(ValueError, match="max_norm is -1"):
+        mp.optim.clip_grad_norm(x, -1)
+    with pytest.raises(TypeError, match=r"pass its \.parameters"):
+        mp.optim.clip_grad_norm(mp.nn.Linear(1, 1), 1)

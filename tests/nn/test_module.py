@@ -175,3 +175,73 @@ def test_a_slice_of_a_sequential_is_one_too():
 
 def test_mse_of_integers_does_not_wrap_around():
     assert mse_loss(np.uint8([1]), np.uint8([30])).item() == 29**2
+
+
+def test_astype_converts_in_place_and_loading_keeps_the_dtype():
+    net = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm(2))
+    narrow, optimizer = net.state_dict(), mp.optim.Adam(net.parameters())
+    net(np.float32([[1, 2], [4, 8]])).sum().backward()
+    optimizer.step()
+    assert net.astype("float64") is net
+    optimizer.step()
+    assert net[1].bias.grad.dtype == np.float64
+    assert net[1].bias.tolist() == pytest.approx([-0.002] * 2)
+    net.load_state_dict(narrow)
+    assert [x.dtype.name for x in net.state_dict().values()] == ["float64"] * 6 + ["int64"]
+    assert nn.Parameter(0.1, dtype=np.float64).item() == 0.1
+
+
+def test_an_mlp_has_no_activation_after_its_last_layer():
+    mlp, x = nn.MLP([2, 3, 4, 1], activation=nn.Tanh()), np.float32([[1, -2]])
+    w = mlp.state_dict()
+    expected = np.tanh(np.tanh(x @ w["0.weight"]) @ w["2.weight"]) @ w["4.weight"]
+    np.testing.assert_allclose(mlp(x).numpy(), expected, rtol=1e-5)
+    assert len(nn.MLP([2, 3, 1], activation=None, bias=False).parameters()) == 2
+
+
+@pytest.mark.parametrize(
+    "backend", ["numpy", pytest.param("numba", marks=pytest.mark.slow)], indirect=True
+)
+def test_a_gru_cell_inside_a_message(backend):
+    graph, cell = mp.Graph([(0, 1), (2, 1), (1, 0), (2, 0)]), nn.GRUCell(2, 2)
+    x = np.float32([[1, 2], [-1, 0], [3, -2]])
+    u, v = graph.edges.T
+    out = graph.recv(graph.send(lambda src, dst, edge: cell(src, cell(dst)), x), "sum")
+    expected = graph.recv(cell(x[u], cell(x[v])), "sum")
+    np.testing.assert_allclose(out.numpy(), expected.numpy(), atol=1e-6)
+
+
+def test_accuracy_counts_a_nan_as_wrong():
+    assert nn.functional.accuracy([[2, 1], [0, 1], [3, 0], [np.nan, 0]], [0, 1, 1, 0]) == 0.5
+
+
+def test_huber_is_a_parabola_at_zero_too():
+    assert mp.gradcheck(nn.functional.huber_loss, np.array([0, 0.5, -3]), np.zeros(3), order=2)
+
+
+ROWS = np.ones((2, 3))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: nn.Linear(1, 1).astype(int), "float32 or float64, not int64"),
+        (lambda: nn.MLP(8, 4), "list of two or more sizes"),
+        (lambda: nn.MLP([8, 0]), "size is 0"),
+        (lambda: nn.MLP([8, 4], nn.ReLU), r"an instance, ReLU\(\)"),
+        (lambda: nn.GRUCell(3, 4)(ROWS, ROWS), r"\(rows, 4\), but got \(2, 3\) and \(2, 3\)"),
+        (lambda: nn.CrossEntropyLoss([1, 2])(ROWS, [0, 1]), "there are 3 classes"),
+        (lambda: nn.CrossEntropyLoss([0, 0, 1])(ROWS, [0, 1]), "add up to 0"),
+        (lambda: nn.functional.accuracy(ROWS, [0]), "2 rows of logits but 1 labels"),
+        (lambda: nn.functional.accuracy(ROWS[:0], []), "no rows"),
+        (lambda: nn.functional.huber_loss(ROWS, ROWS, delta=0), "delta is 0"),
+        (lambda: nn.functional.l1_loss(ROWS[:, :1], ROWS[:, 0]), "reshape one"),
+        (
+            lambda: nn.functional.binary_cross_entropy_with_logits(ROWS, ROWS, pos_weight=[1, 2]),
+            r"pos_weight has shape \(2,\)",
+        ),
+    ],
+)
+def test_mistakes_with_layers_and_losses_are_named(mistake, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        mistake()
