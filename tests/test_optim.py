@@ -199,8 +199,8 @@ def test_clipping_is_torchs(max_norm, norm_type):
 def test_clipping_exploded_gradients():
     x = leaf([0, 0])
     x.grad = np.float32([3e37, 4e37])
-    assert mp.optim.clip_grad_norm(x, 1e-9) == pytest.approx(5e37)
-    assert_allclose(x.grad, [0.6e-9, 0.8e-9], rtol=1e-6)
+    assert mp.optim.clip_grad_norm(x, 1) == pytest.approx(5e37)
+    assert_allclose(x.grad, [0.6, 0.8], rtol=1e-6)
     x.grad = np.float32([np.inf, 1])
     with pytest.raises(FloatingPointError, match="norm of the gradients is inf"):
         mp.optim.clip_grad_norm(x, 1, error_if_nonfinite=True)

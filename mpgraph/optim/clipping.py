@@ -33,9 +33,9 @@ def clip_grad_norm(
         raise FloatingPointError(f"The norm of the gradients is {total}, so they cannot be scaled.")
     if not total <= max_norm:
         with np.errstate(invalid="ignore"):
-            scale = max_norm / (total + 1e-6)  # A float64, since it may be too small for float32.
+            scale = float(max_norm / (total + 1e-6))
             for parameter, grad in grads.items():
-                parameter.grad = np.multiply(grad, scale, out=np.empty_like(grad))
+                parameter.grad = np.asarray(grad * scale)
     return total
 
 
