@@ -84,7 +84,7 @@ class Problem:
             yield pairs - (end - size), slice(end - size, end)
 
     def batch_ranges(self, size: int) -> list[slice]:
-        starts: Any = range(0, len(self.sizes), size)
+        starts = range(0, len(self.sizes), size)
         if self.variant == "random-batches":  # As after a shuffle, few batches share their size.
             starts = seeded("starts").permutation(max(len(self.sizes) - size, 0) + 1)
         return [slice(i, i + size) for i in starts]

@@ -82,6 +82,14 @@ def test_mistakes_are_named(name, args, words):
         lr_scheduler.CosineAnnealingLR(0.01, 5)
 
 
+def test_a_score_is_one_number():
+    _, [plateau] = make(mp, [("ReduceLROnPlateau", {})])
+    plateau.step(mp.Tensor(2.0, requires_grad=True))
+    with pytest.raises(ValueError, match=r"one number, but has shape \(2,\)"):
+        plateau.step([1, 1])
+    assert plateau.best == 2
+
+
 def test_another_schedules_state_is_refused():
     _, (cosine, steps) = make(mp, SCHEDULES[-1])
     with pytest.raises(KeyError, match="fit this MultiStepLR: missing"):

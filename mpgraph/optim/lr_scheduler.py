@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from mpgraph.csr.ids import as_count
 from mpgraph.optim.base import Optimizer, check_keys, check_setting
 
@@ -178,6 +180,8 @@ class ReduceLROnPlateau(LRScheduler):
 
     def step(self, metrics: Any) -> None:  # type: ignore[override]
         """`metrics` is this epoch's score, such as the validation loss."""
+        if math.prod(np.shape(metrics)) != 1:
+            raise ValueError(f"The score must be one number, but has shape {np.shape(metrics)}.")
         score = float(metrics)
         if self._improves(score):
             self.best, self.num_bad_epochs = score, 0

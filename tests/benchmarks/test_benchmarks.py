@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mpgraph as mp
-from benchmarks import graphs, models, report
+from benchmarks import gine, graphs, models, report
 from benchmarks.__main__ import make_parser, run
 from benchmarks.case import agree, fingerprint
 from benchmarks.problem import CUTOFF, Problem
@@ -116,6 +116,22 @@ def test_a_model_agrees_with_torch_and_its_products_are_counted(workload, tmp_pa
     # From a loss on forces, torch also computes the positions' gradient, which nothing needs.
     tolerance = 0.05 if workload == "schnet-force-loss" else 0.02
     assert models.flops(problem) == pytest.approx(counter.get_total_flops(), rel=tolerance)
+
+
+@pytest.mark.slow
+def test_gine_agrees_with_pyg_and_its_products_are_counted(tmp_path):
+    pytest.importorskip("torch_geometric")
+    from torch.utils.flop_counter import FlopCounterMode
+
+    from benchmarks.sides import mpgraph, on_torch, pyg_layers
+
+    problem = make_problem("gine-random-batches", "conformers:3:4:6", tmp_path)
+    with mp.backend("numpy"):
+        found = list(map(fingerprint, mpgraph.train_gine(problem).results()))
+    with FlopCounterMode(display=False) as counter:
+        expected = pyg_layers.train_gine(problem, on_torch.eager).results()
+    assert agree("gine", found, list(map(fingerprint, expected)))
+    assert gine.flops(problem) == counter.get_total_flops()
 
 
 @pytest.mark.slow
