@@ -7,5 +7,5 @@ launch    a kernel's arrays and threads, over a `walk` of the edges
 budget    which products are kept for `backward`
 report    `mp.explain`
 
-`graphs`, `layout` and `loops` are what the stages work on.
+`graphs`, `layout`, `loops` and `products` are what the stages work on.
 """

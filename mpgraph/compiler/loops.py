@@ -53,6 +53,7 @@ Statement = Assign | For | If | Comment | Code
 class Function(NamedTuple):
     parameters: Sequence[Variable | str]
     body: Sequence[Statement]
+    helpers: Sequence[tuple[str, "Function"]] = ()  # What it calls, by name.
 
 
 OWN, OTHER = Variable("own"), Variable("other")  # The nodes at the two ends of an edge.

@@ -4,9 +4,12 @@ Numba types and lowers the function. It is then optimised once, together with th
 its arguments.
 """
 
+import functools
+import gc
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -16,7 +19,8 @@ from numba import types
 from numba.extending import lower_builtin, models, register_model
 
 from mpgraph.runtime import entry, target
-from mpgraph.runtime.numba_internals import Lowered, compiled_helper, compiler_lock, own_settings
+from mpgraph.runtime.lanes import Call, primitive
+from mpgraph.runtime.numba_internals import Lowered, compiler_lock, own_settings
 from mpgraph.runtime.vector_ir import element_address
 
 
@@ -46,14 +50,48 @@ def _set_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return context.get_dummy_value()
 
 
+def _lowered(function: Callable, kinds: Sequence[Any]) -> Lowered:
+    is_generated = function.__module__ == target.GENERATED
+    return Lowered(_with_compiled_helpers(function), kinds, target.checks_bounds(), is_generated)
+
+
 def _with_compiled_helpers(function: Any) -> Callable:
     """A copy of `function` in which the plain functions that it calls are Numba's to compile."""
     scope = dict(function.__globals__)
     for name in function.__code__.co_names:
         helper = scope.get(name)
         if inspect.isfunction(helper) and helper.__globals__ is function.__globals__:
-            scope[name] = compiled_helper(_with_compiled_helpers(helper), target.checks_bounds())
+            scope[name] = _compiled_helper(helper)
     return type(function)(function.__code__, scope, None, function.__defaults__)
+
+
+_generated_helpers: dict[Any, Callable] = {}
+
+
+def _compiled_helper(function: Any) -> Callable:
+    """Kernels have many generated helpers in common, and each is typed and lowered only once."""
+    if function.__module__ != target.GENERATED:
+        return _as_primitive(function)
+    key = function.__code__.co_code, function.__code__.co_consts, function.__code__.co_names
+    if key not in _generated_helpers:
+        _generated_helpers[key] = _as_primitive(function)
+    return _generated_helpers[key]
+
+
+def _as_primitive(function: Callable) -> Callable:
+    """A stand-in that Numba compiles to a call of `function`, optimised along with its caller."""
+    lowered = functools.cache(functools.partial(_lowered, function))
+
+    def for_kinds(kinds: Sequence[Any]) -> Lowered:
+        return lowered(tuple(map(types.unliteral, kinds)))
+
+    def stand_in(*args: Any) -> None: ...
+
+    @primitive(stand_in, lambda *kinds: for_kinds(kinds).signature.return_type)
+    def call(c: Call) -> Any:
+        return for_kinds(c.kinds).call_from(c.context, c.builder, c.args)
+
+    return stand_in
 
 
 def _numba_type(kind: str) -> Any:
@@ -61,12 +99,25 @@ def _numba_type(kind: str) -> Any:
     return scalars[kind] if kind in scalars else Flat(numba.from_dtype(np.dtype(kind)))
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Numba makes millions of objects, and searching them for cycles takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @compiler_lock
 @own_settings()
+@_without_collector()
 def compile_to_object(function: Callable, kinds: Sequence[str]) -> bytes:
     counters = (types.int64,) * (function.__code__.co_argcount - len(kinds))  # chunk, worker
     arguments = tuple(map(_numba_type, kinds))
-    kernel = Lowered(_with_compiled_helpers(function), counters + arguments, target.checks_bounds())
+    kernel = _lowered(function, counters + arguments)
     module = kernel.linked_with(entry.body(kernel, len(counters), arguments))
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and not symbol.name.startswith((entry.BODY, "llvm.")):
@@ -81,9 +132,10 @@ def compile_to_object(function: Callable, kinds: Sequence[str]) -> bytes:
 
 
 def _optimise(module: Any, cpu: Any, is_generated: bool) -> None:
+    # Generated kernels bring their own vectors and loops, and run no faster for more than level 1.
     # Level 3 copies a loop for each test that it can move out: minutes of work with bounds checks.
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2 if target.checks_bounds() else 3)
-    # Generated kernels bring their own vectors; unrolling them would only slow the compile.
+    level = 1 if is_generated else 2 if target.checks_bounds() else 3
+    tuning = llvm.create_pipeline_tuning_options(speed_level=level)
     tuning.loop_vectorization = tuning.loop_unrolling = not is_generated
     passes = llvm.create_pass_builder(cpu, tuning)
     # LLVM 22's VectorCombine aborts the process on a one-lane select that is then spread. The

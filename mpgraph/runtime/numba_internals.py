@@ -4,6 +4,7 @@ Any release may move these names, so `setup.cfg` allows only the releases that w
 Importing this module does not import Numba; asking it for one of `_NAMES` does.
 """
 
+import functools
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from typing import Any
 TESTED = "numba>=0.62,<0.69"
 _NAMES = {
     "AbstractTemplate": "numba.core.typing.templates:AbstractTemplate",
+    "BaseFunction": "numba.core.types:BaseFunction",
     "cgutils": "numba.core.cgutils",
     "compiler_lock": "numba.core.compiler_lock:global_compiler_lock",
     "infer_global": "numba.core.typing.templates:infer_global",
@@ -66,32 +68,72 @@ def own_settings() -> Iterator[None]:
         vars(config).update(theirs)
 
 
-def compiled_helper(function: Callable, checks_bounds: bool) -> Callable:
-    """`function` for kernels to call: like them, it needs nothing of Numba's runtime."""
-    import numba
-
-    options: Any = {"error_model": "numpy", "boundscheck": checks_bounds, "_nrt": False}
-    return numba.njit(**options)(function)
-
-
 @_explained()
 def flat_array(context: Any, builder: Any, kind: Any, data: Any, size: Any) -> Any:
-    """Numba's value for a 1-D array of type `kind`, whose memory belongs to someone else."""
-    from numba.np.arrayobj import populate_array
+    """Numba's value for a 1-D array of type `kind`. It has only a length and an address."""
+    model, value = context.data_model_manager[kind], context.get_value_type(kind)(None)
+    shape = builder.insert_value(model.get(builder, value, "shape"), size, 0)
+    for field, part in {"data": data, "nitems": size, "shape": shape}.items():
+        value = model.set(builder, value, part, field)
+    return value
 
-    array = context.make_array(kind)(context, builder)
-    itemsize = size.type(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
-    populate_array(array, data, [size], [itemsize], itemsize, meminfo=None)
-    return array._getvalue()
+
+@functools.cache
+@_explained()
+def _fewest_passes() -> Any:
+    """Generated code has no closures or `with`, and each of its variables keeps one type."""
+    from numba.core import typed_passes, untyped_passes
+    from numba.core.compiler import CompilerBase
+    from numba.core.compiler_machinery import PassManager
+
+    steps: list[Any] = [untyped_passes.TranslateByteCode, untyped_passes.FixupArgs]
+    steps += [untyped_passes.IRProcessing, typed_passes.NopythonTypeInference]
+    steps += [typed_passes.IRLegalization, typed_passes.NativeLowering]
+
+    class FewestPasses(CompilerBase):
+        def define_pipelines(self) -> list[Any]:
+            passes = PassManager("generated")
+            for step in (*steps, typed_passes.NoPythonBackend):
+                passes.add_pass(step)
+            passes.finalize()
+            return [passes]
+
+    return FewestPasses
+
+
+_call_types: dict[Any, Any] = {}
+
+
+@contextmanager
+def _remembering_call_types() -> Iterator[None]:
+    """Numba tries every `+` that it knows for each one in the source: a third of its time."""
+    with _explained():
+        functions = __getattr__("BaseFunction")
+        search = functions.get_call_type
+
+    def remembered(function: Any, context: Any, args: Any, keywords: Any) -> Any:
+        key = function, tuple(args)
+        if keywords or key not in _call_types:
+            found = search(function, context, args, keywords)
+            return found if keywords else _call_types.setdefault(key, found)
+        return _call_types[key]
+
+    functions.get_call_type = remembered
+    try:
+        yield
+    finally:
+        functions.get_call_type = search
 
 
 class Lowered:
-    """A function that returns nothing, typed and lowered by Numba but not yet optimised."""
+    """A function, typed and lowered by Numba but not yet optimised."""
 
-    def __init__(self, function: Callable, arguments: Sequence[Any], checks_bounds: bool) -> None:
+    def __init__(
+        self, function: Callable, arguments: Sequence[Any], checks_bounds: bool, is_generated: bool
+    ) -> None:
         with _explained():
-            from numba.core import codegen, types
-            from numba.core.compiler import Flags, compile_extra
+            from numba.core import codegen
+            from numba.core.compiler import Compiler, Flags, compile_extra
             from numba.core.registry import cpu_target
 
             class UnoptimisedLibrary(codegen.JITCodeLibrary):
@@ -99,15 +141,28 @@ class Lowered:
                     with _explained():
                         ll_module.data_layout = self._codegen._data_layout
 
+                def _ensure_finalized(self) -> None:
+                    """That would optimise it, before it is linked into its caller."""
+
             flags: Any = Flags()
             flags.no_compile = flags.no_rewrites = True
             flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
             flags.error_model, flags.boundscheck, flags.nrt = "numpy", checks_bounds, False
             typing, self.context = cpu_target.typing_context, cpu_target.target_context
             self._library = UnoptimisedLibrary(self.context.codegen(), function.__name__)
-        self._result = compile_extra(
-            typing, self.context, function, arguments, types.void, flags, {}, self._library
-        )
+        passes = _fewest_passes() if is_generated else Compiler
+        with _remembering_call_types():
+            self._result = compile_extra(
+                typing, self.context, function, arguments, None, flags, {}, self._library, passes
+            )
+        self.signature = self._result.signature
+
+    @_explained()
+    def call_from(self, context: Any, builder: Any, arguments: Sequence[Any]) -> Any:
+        """Emit a call inside another function that Numba is lowering."""
+        for library in (self._library, *self._library._linking_libraries):
+            context.active_code_library.add_linking_library(library)
+        return context.call_internal(builder, self._result.fndesc, self.signature, arguments)
 
     @_explained()
     def new_module(self) -> Any:

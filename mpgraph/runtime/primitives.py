@@ -105,7 +105,7 @@ def _transfer(
     """Load or store the lanes of `kind` at `c.args[0][at]`: all, or only the first `valid`."""
     builder, loaded = c.builder, []
     first = c.address(0, at, I64(kind.count) if valid is None else valid)
-    in_memory, align = c.context.get_data_type(kind.dtype), _itemsize(c, kind)
+    in_memory, align = c.context.get_data_type(kind.dtype), _itemsize(kind)
     for i, start in enumerate(kind.starts):
         count = min(kind.per_register, kind.count - start)
         # Only AVX-512 moves an odd number of lanes quickly under a mask.
@@ -140,8 +140,8 @@ def _transfer(
     return loaded
 
 
-def _itemsize(c: Call, kind: Any) -> int:
-    return c.context.get_abi_sizeof(c.context.get_data_type(kind.dtype))
+def _itemsize(kind: Any) -> int:
+    return getattr(kind.dtype, "bitwidth", 8) // 8
 
 
 def _transfer_up_to(c: Call, kind: Lanes, stored: list[Any] | None) -> list[Any]:
@@ -218,7 +218,7 @@ def _scatter(c: Call) -> None:
 def _prefetch(c: Call) -> None:
     """`prefetch(x, at, n)` starts fetching `x[at : at + n]` into the CPU's cache."""
     builder, count = c.builder, c.kinds[2].literal_value
-    first, per_line = c.address(0, c.integer(1)), CACHE_LINE // _itemsize(c, c.kinds[0])
+    first, per_line = c.address(0, c.integer(1)), CACHE_LINE // _itemsize(c.kinds[0])
     straddles = count % per_line and per_line % count
     for offset in [*range(0, count, per_line), *([count - 1] if straddles else [])]:
         address = builder.bitcast(builder.gep(first, [I64(offset)]), cgutils.voidptr_t)

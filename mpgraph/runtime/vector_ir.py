@@ -16,14 +16,15 @@ def element_address(
     context: Any, builder: Any, kinds: Sequence[Any], args: Sequence[Any], count: Any = None
 ) -> Any:
     """The address of `args[0][args[1]]`. With bounds checks on, `count` elements must fit there."""
-    flat = context.make_array(kinds[0])(context, builder, args[0])
+    model = context.data_model_manager[kinds[0]]
     index = context.cast(builder, args[1], kinds[1], types.int64)
     if context.enable_boundscheck:
         last = index if count is None else builder.add(index, builder.sub(count, I64(1)))
+        size = model.get(builder, args[0], "nitems")
         for end in (index, last):
-            with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", end, flat.nitems)):
+            with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", end, size)):
                 context.call_conv.return_user_exc(builder, IndexError)
-    return builder.gep(flat.data, [index], inbounds=True)
+    return builder.gep(model.get(builder, args[0], "data"), [index], inbounds=True)
 
 
 def type_suffix(kind: ir.VectorType) -> str:

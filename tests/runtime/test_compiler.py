@@ -85,7 +85,7 @@ def test_generated_kernels_read_but_do_not_write_a_read_only_mapping(statement, 
     [
         "numba.core.config._OptLevel",
         "numba.core.compiler.compile_extra",
-        "numba.np.arrayobj.populate_array",
+        "numba.core.compiler.Flags",
         "numba.core.registry.cpu_target",
     ],
 )

@@ -26,6 +26,7 @@ from mpgraph.compiler.loops import (
     Statement,
     Variable,
 )
+from mpgraph.compiler.products import Product
 from mpgraph.compiler.stages.per_row import EDGE_ID, SO_FAR
 from mpgraph.compiler.stages.schedule import ProductStage, Schedule, Sink, Stage, Term, needs_node
 
@@ -38,6 +39,7 @@ COMMON_ARGUMENTS = {
 IN_SCRATCH, KEEP, KEPT = range(3)
 LONGEST_INLINED = 3  # Operations. A longer expression gets a line of its own.
 ROW_NAMES = {Home.OWN: "{}_{own}", Home.OTHER: "{}_{other}", Home.SHARED: "{}"}
+ROWS = {Home.OWN: OWN, Home.TARGET: "target", Home.CHUNK: "chunk"}
 ARRAY_NAMES = {Home.SCRATCH: "{}_scratch", Home.SHARED: "{}_in"}
 
 
@@ -105,9 +107,12 @@ class Vectoriser:
         products = [stage.result for stage in schedule.stages if isinstance(stage, ProductStage)]
         self.modes = {b: Variable("{}_mode", b.node) for b in products if b.home is Home.SCRATCH}
         self.bases: dict[Buffer, Any] = {b: Variable("{}_base", b.node) for b in self.modes}
+        self.products: dict[Product, str] = {}  # With the name of each one's function.
         loop = self._over_blocks() if schedule.in_blocks else self._over_rows(buffers)
         own = [*self.indexes.values(), *self.arrays.values(), *self.modes.values()]
-        self.function = Function(["chunk", "worker", *COMMON_ARGUMENTS, *own], [*self.before, loop])
+        parameters = ["chunk", "worker", *COMMON_ARGUMENTS, *own]
+        helpers = [(name, product.function()) for product, name in self.products.items()]
+        self.function = Function(parameters, [*self.before, loop], helpers)
 
     def index(self, buffer: Buffer) -> Any:
         index = self.schedule.order.through(buffer)
@@ -154,62 +159,26 @@ class Vectoriser:
     def _statements(self, stage: Stage | ProductStage) -> list[Statement]:
         if isinstance(stage, Stage):
             return StageVectoriser(stage, self).statements()
-        rows, lanes = stage.tile
-        whole = stage.columns // lanes * lanes
-        title = Code(
-            f"Find {{}}, {rows} x {lanes} numbers at a time.", self.arrays[stage.result.node]
-        )
-        tiles = For("f", Code("range(0, {}, {})", whole, lanes), [self._tiles(stage, "f", lanes)])
-        rest = [self._tiles(stage, whole, stage.columns - whole)] if whole < stage.columns else []
-        return [Comment(title), tiles, *rest]
+        return self._product(stage)
 
-    def _tiles(self, stage: ProductStage, f: Any, lanes: int) -> For:
-        """Some columns of out[i, f] = sum over k of a[i, k] * b[k, f], a few rows i at a time."""
-        a, b, out = stage.operands[0], stage.matrix or stage.operands[1], stage.result
-        per_edge = (
-            stage.node.args[0].size // stage.inner
-        )  # Each edge has several rows if it has heads.
-        edges = [Code("{} * {}", e, per_edge) if per_edge > 1 else e for e in ("first", "last")]
-        i_range, k_range = (edges, (0, stage.inner)) if stage.matrix else ((0, stage.inner), edges)
+    def _product(self, stage: ProductStage) -> list[Statement]:
+        buffers = stage.operands[0], stage.matrix or stage.operands[1], stage.result
+        heads = stage.node.args[0].size // stage.inner  # Each head of an edge is a row.
+        steps = tuple(x.width // heads if x.home in PER_EDGE else stage.columns for x in buffers)
+        is_outer, adds = stage.matrix is None, stage.result.home is Home.CHUNK
+        dtype = stage.result.dtype.name
+        product = Product(is_outer, stage.inner, stage.columns, steps, stage.tile, dtype, adds)
+        name = self.products.setdefault(product, f"product{len(self.products) + 1}")
+        arguments = [x for b in buffers for x in (self.arrays[b.node], self._start(b))]
+        arguments += [Code("{} * {}", e, heads) if heads > 1 else e for e in ("first", "last")]
+        title = Comment(Code("Find {}.", self.arrays[stage.result.node]))
+        return [title, Code(f"{name}({', '.join(['{}'] * len(arguments))})", *arguments)]
 
-        def at(buffer: Buffer, row: Any, width: int, column: Any) -> tuple[Variable, Code]:
-            starts = {Home.OWN: OWN, Home.TARGET: "target", Home.CHUNK: "chunk"}
-            start = (
-                self.bases.get(buffer, "base")
-                if buffer.home is Home.SCRATCH
-                else starts.get(buffer.home)
-            )
-            width = buffer.width // per_edge if buffer.home in PER_EDGE else width
-            within = Code("{} * {} + {}", row, width, column)
-            return self.arrays[buffer.node], Code(
-                "{} * {} + {}", start, buffer.width, within
-            ) if start else within
-
-        # Rows past the end repeat the last one, and so store the same numbers again.
-        rows: list[Any] = ["i", *(Variable(f"i{n}") for n in range(1, stage.tile[0]))]
-        sums, b_row = [Variable(f"sum{n}") for n in range(len(rows))], Variable("{}_k", b.node)
-        body: list[Statement] = [
-            Assign(row, Code("min(i + {}, {} - 1)", n, i_range[1]))
-            for n, row in enumerate(rows)
-            if n
-        ]
-        body.append(Code(" = ".join(["{}"] * (len(sums) + 1)), *sums, _full(0, lanes, out.dtype)))
-        inner: list[Statement] = [
-            Assign(b_row, Code("load({}, {}, {})", *at(b, "k", stage.columns, f), lanes))
-        ]
-        for row, total in zip(rows, sums):
-            place = at(a, row, stage.inner, "k") if stage.matrix else at(a, "k", stage.inner, row)
-            inner.append(
-                Assign(total, Code("{} * {}", Code("load({}, {}, 1)", *place), b_row), "+=")
-            )
-        body.append(For("k", Code("range({}, {})", *k_range), inner))
-        places = [at(out, row, stage.columns, f) for row in rows]
-        if out.home is Home.CHUNK:
-            body += [
-                Assign(x, Code("load({}, {}, {})", *p, lanes), "+=") for x, p in zip(sums, places)
-            ]
-        body += [Code("store({}, {}, {})", *place, total) for total, place in zip(sums, places)]
-        return For("i", Code("range({}, {}, {})", *i_range, len(rows)), body)
+    def _start(self, buffer: Buffer) -> Any:
+        """Where a product finds the row of edge 0, or its matrix."""
+        if buffer.home is Home.SCRATCH:
+            return Code("{} * {}", self.bases.get(buffer, "base"), buffer.width)
+        return Code("{} * {}", ROWS[buffer.home], buffer.width) if buffer.home in ROWS else 0
 
 
 def _start_of_row(buffers: list[Buffer]) -> list[Statement]:
@@ -294,7 +263,7 @@ class StageVectoriser:
             return self.ids.setdefault(ids, OTHER if ids == "others" else Variable("i"))
         if buffer.home in PER_EDGE:
             return self.kernel.row(buffer)
-        return {Home.OWN: OWN, Home.TARGET: "target", Home.CHUNK: "chunk"}.get(buffer.home)
+        return ROWS.get(buffer.home)
 
     def _address(self, buffer: Buffer, view: View, row: Any = None) -> Code:
         steps = [(row or self._row(buffer), buffer.width)]

@@ -23,12 +23,13 @@ class Writer:
         self.function, self.labels = function, labels
         self.ends = dict(zip("vu" if end == "dst" else "uv", (loops.OWN, loops.OTHER)))
         self.given: dict[Variable, str] = {variable: name for name, variable in self.ends.items()}
-        self.names = Names([*_fixed_words(function), *self.ends])
+        self.names = Names([*_fixed_words([function.parameters, function.body]), *self.ends])
 
     def source(self, name: str) -> str:
         function = self.function
         header = f"def {name}({', '.join(map(self.text, function.parameters))}):"
-        return "\n".join([header, *self.block(function.body)]) + "\n"
+        own = "\n".join([header, *self.block(function.body)]) + "\n"
+        return "\n\n".join([own, *(Writer(f).source(name) for name, f in function.helpers)])
 
     def block(self, body: Iterable[Statement]) -> Iterator[str]:
         return (line and "    " + line for statement in body for line in self.lines(statement))
