@@ -38,12 +38,13 @@ class Node(ArrayLike):
         kept: The result of a product on edges that a kernel has kept for later kernels.
         run: The compiled run that computed the value, if one did, and `position` its place there.
         owner: A weak reference to the Tensor that collects its gradient.
+        holder: A weak reference to the Tensor that was last made of it.
         name: What to call it in print.
     """
 
     __slots__ = (
         *("op", "args", "attrs", "shape", "dtype", "tracked", "per_edge", "time", "depth"),
-        *("value", "kept", "run", "position", "owner", "name"),
+        *("value", "kept", "run", "position", "owner", "holder", "name"),
     )
     dispatch_priority = 3
     position: int
@@ -70,6 +71,7 @@ class Node(ArrayLike):
         self.kept: Any = None
         self.run: Any = None
         self.owner: Any = None
+        self.holder: Any = None
         self.name = ""
 
     def apply(self, op: Op, args: Sequence[Any], attrs: dict[str, Any]) -> "Node":

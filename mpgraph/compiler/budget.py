@@ -2,22 +2,28 @@
 
 import weakref
 
-from mpgraph.compiler.walk import InWalkOrder
+import numpy as np
 
-# In the whole process. Past that, a larger graph costs time, not memory.
-MAX_KEPT_BYTES = 512 << 20
+# For all that kernels leave for `backward`, in the whole process. Past that, no product is kept:
+# a larger graph or a deeper model then costs time, not memory.
+MAX_KEPT_BYTES = 448 << 20
 MIN_INNER = 32  # A product over fewer numbers is quicker than writing and reading its result.
+LEAST_COUNTED = 1 << 20  # Bytes.
+WORTH_FREEING = 32 << 20  # From this many on, `backward` frees what it has used.
 
-_kept: "weakref.WeakSet[InWalkOrder]" = weakref.WeakSet()
+_held: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
 
 
 def allows(nbytes: int, inner: int) -> bool:
-    if inner < MIN_INNER:
-        return False
-    return nbytes + sum(x.array.nbytes for x in list(_kept)) <= MAX_KEPT_BYTES
+    return inner >= MIN_INNER and nbytes + held_bytes() <= MAX_KEPT_BYTES
 
 
-def charged(result: InWalkOrder) -> InWalkOrder:
+def held_bytes() -> int:
+    held = [array() for array in _held.valuerefs()]
+    return sum(array.nbytes for array in held if array is not None)
+
+
+def charge(array: np.ndarray) -> None:
     """It counts against the budget for as long as it lives."""
-    _kept.add(result)
-    return result
+    if array.nbytes >= LEAST_COUNTED:
+        _held[id(array)] = array

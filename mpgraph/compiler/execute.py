@@ -11,7 +11,7 @@ from mpgraph.autograd.node import CONSTANT, OBJECT, Node
 from mpgraph.autograd.ops import Shape
 from mpgraph.autograd.reducers import TOP
 from mpgraph.compiler import report
-from mpgraph.compiler.graphs import is_reduce
+from mpgraph.compiler.graphs import is_reduce, row_operands
 from mpgraph.compiler.launch import Kernel, Memory
 from mpgraph.compiler.library import QUICKER
 from mpgraph.compiler.stages.capture import Resize, resized, resized_attrs, sized
@@ -79,6 +79,8 @@ class ExecutableStep:
         if step.loop:
             self.is_flat = is_flat(step)
             self.width = row_width(step)
+            rows = [x for node in step.nodes for x in (node, *row_operands(node))]
+            self.longest_axis = max((n for x in rows for n in x.shape[1:]), default=1)
             self.cost = max(1, sum(node.op.cost for node in step.nodes))
 
     @functools.cached_property
@@ -104,7 +106,7 @@ class ExecutableStep:
         assert self.step.loop
         if self.step.loop.walked is not None:
             return rows > 1 and not is_small(rows * 16)
-        is_tall = self.is_flat or (rows >= MIN_ROWS and rows > self.width)
+        is_tall = self.is_flat or (rows >= MIN_ROWS and rows > self.longest_axis)
         return is_tall and rows * self.width * min(self.cost, 16) >= MIN_WORK
 
     def _on_numpy(self, resize: Resize) -> Call:

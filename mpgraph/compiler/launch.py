@@ -136,7 +136,7 @@ class Variant:
         self.work_per_edge = sum(stage.work_per_edge for stage in schedule.stages)
         self.place = {node: i for i, node in enumerate(schedule.arrays)}
         inputs = [node for node in schedule.arrays if node not in schedule.written]
-        self.inputs = [(slots.get(node), node.value) for node in inputs]
+        self.inputs = [(slots.get(x), x.value, schedule.spread_out.get(x)) for x in inputs]
         self.results = [(self.place[x], schedule.written[x], slots[x]) for x in kernel.step.outputs]
         self.reused = [self.place.get(schedule.reuses.get(node)) for node in schedule.written]
         self.indexed = sorted({self.place[b.node] for b in schedule.read if order.jumps(b)})
@@ -197,10 +197,12 @@ class Launch:
 
     def __call__(self, walk: Walk, slots: list[Any]) -> None:
         variant, arrays = self.variant, []
-        for slot, literal in variant.inputs:
+        for slot, literal, row_length in variant.inputs:
             array = literal if slot is None else slots[slot]
             if type(array) is InWalkOrder:
                 array = array.array
+            elif row_length:
+                array = _spread_out(array, row_length)
             arrays.append(array if array.flags.c_contiguous else bulk.copy(array))
         for make, earlier in zip(self.makers, variant.reused):
             arrays.append(make() if earlier is None else arrays[earlier])
@@ -225,6 +227,8 @@ class Launch:
 
         for i, buffer, slot in variant.results:
             array, home = arrays[i], buffer.home
+            if variant.memory.may_keep:
+                budget.charge(array)
             if home is TARGET:
                 slots[slot] = array[: walk.num_rows] if walk.spare_rows else array
             elif home is not EDGE:
@@ -261,6 +265,7 @@ class Launch:
         if not (memory.may_keep and budget.allows(size * buffer.dtype.itemsize, inner)):
             return IN_SCRATCH
         arrays[place] = empty(size, buffer.dtype)
+        budget.charge(arrays[place])
         return KEEP
 
     def _hand_on_kept(self, walk: Walk, arrays: Any, modes: list[int], slots: list[Any]) -> None:
@@ -268,7 +273,7 @@ class Launch:
         for buffer, mode in zip(variant.vectoriser.modes, modes):
             if mode == KEEP:
                 kept = InWalkOrder(arrays[variant.place[buffer.node]], walk)
-                slots[variant.memory.kept[buffer.node.attrs["node"]]] = budget.charged(kept)
+                slots[variant.memory.kept[buffer.node.attrs["node"]]] = kept
 
     def _prepare_long_rows(self, walk: Walk, indexes: Any, arrays: Any, modes: list[int]) -> None:
         """A stage may need an earlier one's result for the whole node, as a softmax needs its top.
@@ -291,6 +296,12 @@ class Launch:
         for sink in stage.sinks:
             if sink.buffers[0].home is TARGET:
                 _merge(sink, [arrays[self.variant.place[b.node]] for b in sink.buffers], walk)
+
+
+def _spread_out(matrix: np.ndarray, row_length: int) -> np.ndarray:
+    out = empty((len(matrix), row_length), matrix.dtype)
+    out[:, : matrix.shape[1]] = matrix
+    return out
 
 
 def _with_zero_rows(shape: Shape, dtype: np.dtype, rows: np.ndarray) -> np.ndarray:

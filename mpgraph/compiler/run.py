@@ -9,7 +9,7 @@ from mpgraph.autograd import ops
 from mpgraph.autograd.evaluate import evaluate
 from mpgraph.autograd.grad import grad, history
 from mpgraph.autograd.node import INPUT, Node, in_order, uncomputed_operands
-from mpgraph.compiler import report
+from mpgraph.compiler import budget, report
 from mpgraph.compiler.plan import Request, Sized, cached_plan, make_plan
 from mpgraph.compiler.stages.capture import Captured, Run
 from mpgraph.compiler.walk import InWalkOrder
@@ -123,10 +123,29 @@ def _on_numpy(nodes: Sequence[Node]) -> list[Any]:
 
 def forget(outputs: Sequence[Node], since: int) -> None:
     """Drop the arrays behind `outputs` that were made after `since`. Gradients recompute them."""
-    kept = set(outputs)
-    for node in in_order(outputs, lambda n: n.args if n.time > since else ()):
-        if node.time > since and node.tracked and node.args:
+    behind = in_order(outputs, lambda n: n.args if n.time > since else ())
+    _drop([node for node in behind if node.time > since], set(outputs).__contains__)
+
+
+def free_history(output: Node) -> None:
+    """After `backward`, drop the arrays that no Tensor holds. Another `backward` recomputes them.
+
+    A training loop holds its last loss during the next step, which would double its memory.
+    """
+
+    def stays(node: Node) -> bool:
+        is_held = node.holder is not None and node.holder() is not None
+        return is_held or (node.value is not None and node.run is None)  # As a custom_op's.
+
+    if budget.held_bytes() >= budget.WORTH_FREEING:
+        _drop(history([output]), stays)
+
+
+def _drop(nodes: Sequence[Node], stays: Callable[[Node], bool]) -> None:
+    for node in nodes:
+        if node.tracked and node.args:
             if node.run is not None:
                 node.run.arrays = None
-            if node not in kept:
-                node.value = node.kept = None
+            if not stays(node):
+                node.value = None
+            node.kept = None

@@ -119,7 +119,7 @@ class Walk:
 class InWalkOrder:
     """A per-edge array that a kernel wrote, and the next reads, without jumping about."""
 
-    __slots__ = ("__weakref__", "array", "walk")
+    __slots__ = ("array", "walk")
 
     def __init__(self, array: np.ndarray, walk: Walk) -> None:
         self.array, self.walk = array, walk

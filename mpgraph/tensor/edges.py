@@ -2,6 +2,7 @@
 
 import functools
 import math
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from mpgraph.autograd.passing import Edges, Inbox, as_edges, as_rows
 from mpgraph.autograd.spelling import ArrayLike, as_key, stack
 from mpgraph.compiler import report
 from mpgraph.compiler.run import compute
-from mpgraph.tensor.tensor import Tensor, as_operands, holder, result, scalar
+from mpgraph.tensor.tensor import Tensor, as_operands, holder, keeps_every_row, result, scalar
 
 
 class EdgeValue(Tensor):
@@ -31,6 +32,7 @@ class EdgeValue(Tensor):
     def __init__(self, node: Node, edges: Edges) -> None:
         self.node, self.edges = node, edges
         self.shape, self.dtype, self.grad = node.shape, node.dtype, None
+        node.holder = weakref.ref(self)
 
     @staticmethod
     def of(tensor: Tensor, edges: Edges, end: str | None = None, name: str = "") -> "EdgeValue":
@@ -103,7 +105,7 @@ class EdgeValue(Tensor):
             [rows] = as_operands([self.built("each edge reads the row of its reverse")])
             ids = leaf(np.asarray(key, np.int32))
             return EdgeValue(as_edges(ops.lookup(rows, ids, shape=self.shape)), self.edges)
-        if not _keeps_every_edge(parts, self.ndim):
+        if not keeps_every_row(parts, self.ndim):
             return self.built("index cannot be fused: it does not keep one row per edge")[key]
         if not any(isinstance(part, np.ndarray) for part in parts):
             return ArrayLike.__getitem__(self, parts)
@@ -203,19 +205,3 @@ class EdgeValue(Tensor):
         if is_elementwise and getattr(answer, "shape", None) == self.shape:
             return EdgeValue.of(Tensor.borrow(answer), self.edges)
         return answer
-
-
-def _keeps_every_edge(key: tuple[Any, ...], ndim: int) -> bool:
-    """Whether an index leaves axis 0 as it is."""
-    arrays = [part for part in key if isinstance(part, np.ndarray)]
-    # With several arrays, or an array and an integer, NumPy may move their axis to the front.
-    if len(arrays) > 1 or (arrays and any(isinstance(part, int) for part in key)):
-        return False
-    named = sum(
-        part.ndim if isinstance(part, np.ndarray) and part.dtype.kind == "b" else 1
-        for part in key
-        if part is not None and part is not Ellipsis
-    )
-    if not key or (key[0] is Ellipsis and named < ndim):
-        return True
-    return isinstance(key[0], slice) and key[0] == slice(None)

@@ -23,7 +23,7 @@ from mpgraph.autograd.node import INPUT, NUMBERS, Node, build, leaf, opaque, pro
 from mpgraph.autograd.ops import Kind, Op
 from mpgraph.autograd.spelling import ArrayLike, as_key, stack
 from mpgraph.compiler import report
-from mpgraph.compiler.run import array_of, compute, gradients
+from mpgraph.compiler.run import array_of, compute, free_history, gradients
 from mpgraph.csr.ids import LIMIT
 from mpgraph.csr.pattern import entries_of
 from mpgraph.runtime import bulk, current_backend
@@ -161,6 +161,7 @@ class Tensor(ArrayLike):
             )
         for tensor, gradient in leaf_gradients([self], [seed_for(self, grad)], _retained.values()):
             tensor.grad = gradient if tensor.grad is None else bulk.add(tensor.grad, gradient)
+        free_history(self.node)
 
     def apply(self, op: Op, args: Sequence[Any], attrs: dict[str, Any]) -> "Tensor":
         if op.kind is Kind.PRODUCT:
@@ -169,6 +170,8 @@ class Tensor(ArrayLike):
 
     def __getitem__(self, key: Any) -> Any:
         parts, [node] = as_key(key), as_operands([self])
+        if _slices_features(parts, self.ndim) and (node.tracked or node.value is None):
+            return super().__getitem__(parts)
         by_edge = any(getattr(x, "is_per_edge", 0) for x in (key if type(key) is tuple else [key]))
         ids = parts[0] if len(parts) == 1 else None
         if not (isinstance(ids, np.ndarray) and ids.dtype.kind in "iu" and self.shape):
@@ -271,6 +274,27 @@ class Tensor(ArrayLike):
         return f"{name}{values}, {self.dtype}{', requires_grad=True' * self.requires_grad})"
 
 
+def _slices_features(key: tuple[Any, ...], ndim: int) -> bool:
+    """Whether an index has no arrays and keeps all rows, so that a kernel can follow it."""
+    return not any(isinstance(part, np.ndarray) for part in key) and keeps_every_row(key, ndim)
+
+
+def keeps_every_row(key: tuple[Any, ...], ndim: int) -> bool:
+    """Whether an index leaves axis 0 as it is."""
+    arrays = [part for part in key if isinstance(part, np.ndarray)]
+    # With several arrays, or an array and an integer, NumPy may move their axis to the front.
+    if len(arrays) > 1 or (arrays and any(isinstance(part, int) for part in key)):
+        return False
+    named = sum(
+        part.ndim if isinstance(part, np.ndarray) and part.dtype.kind == "b" else 1
+        for part in key
+        if part is not None and part is not Ellipsis
+    )
+    if not key or (key[0] is Ellipsis and named < ndim):
+        return True
+    return isinstance(key[0], slice) and key[0] == slice(None)
+
+
 def row_ids(ids: np.ndarray, count: int) -> np.ndarray:
     """Checked, since kernels do not check, and counted from the start."""
     low, high = (ids.min(), ids.max()) if ids.size else (0, -1)
@@ -341,6 +365,7 @@ def holder(node: Node) -> Tensor:
     """A Tensor on a node."""
     tensor = Tensor.__new__(Tensor)
     tensor.node, tensor.shape, tensor.dtype, tensor.grad = node, node.shape, node.dtype, None
+    node.holder = weakref.ref(tensor)
     return tensor
 
 

@@ -240,13 +240,14 @@ def test_a_fallback_gives_its_reason(message, shape, words):
     assert words in str(plan)
 
 
-def test_an_edge_encoder_builds_only_the_gradient_that_the_sources_sum():
-    g, weight = random_graph(), normal(20, 4)
+@pytest.mark.parametrize(("inputs", "built"), [(20, []), (40, [(E, 4)])])
+def test_a_costly_edge_encoder_builds_only_the_gradient_that_the_sources_sum(inputs, built):
+    g, weight = random_graph(), normal(inputs, 4)
     with mp.explain() as plan:
-        edges = normal(E, 20).detach()
+        edges = normal(E, inputs).detach()
         msgs = g.send(lambda s, d, e: mp.relu(e @ weight + s), normal(N, 4), edge_feat=edges)
         g.recv(msgs, "sum").sum().backward()
-    assert [x.shape for x in plan.materialized] == [(E, 4)]
+    assert [x.shape for x in plan.materialized] == built
 
 
 def test_a_value_that_is_read_twice_is_built_once():

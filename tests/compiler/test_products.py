@@ -126,18 +126,41 @@ def test_all_gradients_come_from_one_pass_with_products():
 def test_keeping_a_product_changes_no_bit_and_stays_within_the_budget(monkeypatch):
     g, arrays, runs = make_graph(), mlp_inputs(37, 19), []
     for allowed, results_kept in [(0, 0), (80_000, 1), (1 << 20, 2)]:
+        monkeypatch.setattr(budget, "LEAST_COUNTED", 50_000)
         gc.collect()
         monkeypatch.setattr(budget, "MAX_KEPT_BYTES", allowed)
         with mp.backend("numba"):
             leaves = [mp.Tensor(x, requires_grad=True) for x in arrays]
             outs = [edge_mlp(g, *leaves) for _ in range(2)]
-            assert len(budget._kept) == results_kept
+            assert len(budget._held) == results_kept
             runs.append([x.numpy().tobytes() for x in mp.grad((outs[0] * outs[1]).sum(), leaves)])
         del outs
     assert runs[0] == runs[1] == runs[2]
 
 
-@pytest.mark.parametrize(("rows", "inner", "columns"), [(1001, 37, 7), (24 * 64 + 1, 70, 67)])
+def test_backward_frees_what_no_tensor_holds_and_can_run_again(monkeypatch):
+    gc.collect()
+    monkeypatch.setattr(budget, "LEAST_COUNTED", 50_000)
+    monkeypatch.setattr(budget, "WORTH_FREEING", 1)
+    leaves = [mp.Tensor(x, requires_grad=True) for x in mlp_inputs(37, 19)]
+    with mp.backend("numba"):
+        out = edge_mlp(make_graph(), *leaves)
+        loss = (out * out).sum()
+        assert budget.held_bytes()
+        loss.backward()
+        assert not budget.held_bytes()
+        with mp.explain() as plan:
+            out.numpy(), loss.numpy()
+        assert not plan.kernels
+        once = [x.grad for x in leaves]
+        loss.backward()
+    for x, gradient in zip(leaves, once):
+        np.testing.assert_allclose(x.grad, 2 * gradient, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns"), [(1001, 37, 7), (200, 128, 128), (24 * 64 + 1, 70, 67)]
+)
 def test_products_on_node_rows_are_exact(rows, inner, columns):
     """Sums of whole numbers are exact in any order, so one missed or doubled term shows."""
     rng = np.random.default_rng(0)

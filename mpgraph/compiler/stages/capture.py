@@ -103,9 +103,9 @@ class Captured:
             args.append(positions[operand] if operand in positions else self._add(operand))
         entry: tuple[Any, ...]
         if type(item) is Run:
-            is_kept = item.arrays is not None
-            entry = item.template, tuple(args), (("sizes", item.sizes),), (), None, is_kept
-            self.arrays += item.arrays or ()
+            held = item.arrays  # Read once: another thread's `backward` may drop them.
+            entry = item.template, tuple(args), (("sizes", item.sizes),), (), None, bool(held)
+            self.arrays += held or ()
         elif (value := item.value) is not None and not args:
             # One array is one input. Numbers stay apart, or their values would be structure.
             if item.shape and not item.tracked:

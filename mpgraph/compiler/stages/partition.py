@@ -13,6 +13,7 @@ from typing import NamedTuple
 from mpgraph.autograd import ops, passing
 from mpgraph.autograd.node import Node, in_order
 from mpgraph.autograd.ops import Kind
+from mpgraph.compiler.budget import MIN_INNER
 from mpgraph.compiler.graphs import (
     COSTLY,
     is_product,
@@ -104,7 +105,7 @@ def partition(
     steps = _grouped(order, stored, is_gradient)
     # Storing one value can show that another is repeated, as along a chain of residual connections.
     while repeated := _costly_in_several(steps, stored, kept):
-        stored |= dict.fromkeys(repeated, "several passes need it, and it holds a matrix product")
+        stored |= dict.fromkeys(repeated, "several passes need it, and it is costly to repeat")
         _store_what_cannot_fuse(order, stored)
         steps = _grouped(order, stored, is_gradient)
     return _just_in_time(steps)
@@ -155,6 +156,12 @@ def _reads(node: Node, stored: Stored) -> int:
     return sum(width(x) for x in _parts(node, stored) if x in stored)
 
 
+def _outweighs_memory(parts: Iterable[Node], node: Node) -> bool:
+    """Whether the products among its parts take longer than writing and reading the node."""
+    work = sum(width(x) * x.args[0].shape[-1] for x in parts if is_product(x))
+    return work >= MIN_INNER * width(node)
+
+
 def _store_around_products(order: Sequence[Node], stored: Stored, is_gradient: bool) -> None:
     """A product on the edges costs far more than its result's trip through memory."""
     feeding: dict[Node, set[Node]] = {}  # For each node, what its products' operands are made of.
@@ -167,7 +174,8 @@ def _store_around_products(order: Sequence[Node], stored: Stored, is_gradient: b
         if is_gradient and feeds and is_reduce(node) and node.attrs["end"] == "src":
             # All products run in one pass, by destination. This sum gets a light pass of its own.
             for x in operands:
-                stored.setdefault(x, "it is a product's gradient, to be summed at the sources")
+                if _outweighs_memory(_parts(x, stored), x):
+                    stored.setdefault(x, "it is a product's gradient, to be summed at the sources")
         is_residual = node.op is ops.add and any(
             x in feeds and x.shape == node.shape for x in operands
         )
@@ -212,7 +220,9 @@ def _alone(node: Node, stored: Stored, computed: Collection[Node]) -> Step:
     elif is_reduce(node):
         loop = Loop(rows, node.args[-1], node.attrs["end"])
     else:
-        loop = Loop(rows, *edges[:1], *["dst"] * bool(edges and any(map(is_product, nodes))))
+        # A product that was kept lies in the order of the walk by destination.
+        may_be_kept = any(is_product(x) and x.args[0].shape[-1] >= MIN_INNER for x in nodes)
+        loop = Loop(rows, *edges[:1], *["dst"] * bool(edges and may_be_kept))
     return Step({node: stored[node]}, dict.fromkeys(nodes), loop)
 
 
@@ -298,7 +308,7 @@ def _costly_in_several(steps: Sequence[Step], stored: Stored, kept: Collection[N
     def is_costly(node: Node) -> bool:
         parts = _parts(node, stored)
         if node.per_edge:
-            return any(is_product(x) and x not in stored and x not in kept for x in parts)
+            return _outweighs_memory((x for x in parts if x not in stored and x not in kept), node)
         reads = _reads(node, stored)
         return sum(x.op.cost for x in parts if x not in stored) >= COSTLY or reads >= 2 * width(
             node

@@ -201,6 +201,7 @@ class Schedule:
     Attributes:
         arrays: A buffer for each array that the kernel takes: its inputs, then what is `written`.
         reuses: For some scratch, an earlier one whose memory it takes over.
+        spread_out: For some matrices, the longer rows into which they are copied first.
         in_blocks: Whether each stage takes a block of several nodes, as a product needs.
         pauses: The numbers of stages after which a later one reads a node's finished reduction.
         padded: The scratch that is zero wherever no stage writes.
@@ -228,12 +229,26 @@ class Schedule:
         )
         self.in_blocks = bool(self._products) or (is_narrow and any(map(needs_node, self.stages)))
         self.reuses = self._reused_scratch()
+        self.spread_out = self._matrices_to_spread_out()
         own = {buffer.node for buffer in read if buffer.home is Home.OWN}
         self.pauses = [
             number
             for number, stage in enumerate(self.stages, 1)
             if any(buffer.home is Home.TARGET and buffer.node in own for buffer in stage.written)
         ]
+
+    def _matrices_to_spread_out(self) -> dict[Node, int]:
+        """As in `_row_length`. A matrix is worth a copy only where its rows evict one another."""
+        products = [stage for stage in self.stages if isinstance(stage, ProductStage)]
+        as_numbers = {b.node for x in self.stages if type(x) is Stage for b, _ in x.reads}
+        as_numbers.update(buffer.node for stage in products for buffer in stage.operands)
+        return {
+            matrix.node: stage.columns + 64 // matrix.dtype.itemsize
+            for stage in products
+            if (matrix := stage.matrix) and matrix.home is Home.SHARED
+            if matrix.node not in as_numbers and stage.inner > 64
+            if stage.columns * matrix.dtype.itemsize % 512 == 0
+        }
 
     def _reused_scratch(self) -> dict[Node, Node]:
         """Scratch that no later stage reads is used again, so that a block stays in the cache."""

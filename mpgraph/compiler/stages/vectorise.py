@@ -164,7 +164,12 @@ class Vectoriser:
     def _product(self, stage: ProductStage) -> list[Statement]:
         buffers = stage.operands[0], stage.matrix or stage.operands[1], stage.result
         heads = stage.node.args[0].size // stage.inner  # Each head of an edge is a row.
-        steps = tuple(x.width // heads if x.home in PER_EDGE else stage.columns for x in buffers)
+        steps = tuple(
+            x.width // heads
+            if x.home in PER_EDGE
+            else self.schedule.spread_out.get(x.node, stage.columns)
+            for x in buffers
+        )
         is_outer, adds = stage.matrix is None, stage.result.home is Home.CHUNK
         dtype = stage.result.dtype.name
         product = Product(is_outer, stage.inner, stage.columns, steps, stage.tile, dtype, adds)
