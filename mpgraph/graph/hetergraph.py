@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -103,6 +103,8 @@ class HeterGraph(GraphBase):
         self._graphs, self._num_nodes, self._node_feat = graphs, count, node_feat
         self._types, self._starts = types, np.array([0, count]) if starts is None else starts
         self.graph_feat = graph_feat or {}
+        for graph in graphs.values():
+            graph.src_node_feat = graph.dst_node_feat = node_feat
         return self
 
     def __repr__(self) -> str:
@@ -120,8 +122,8 @@ class HeterGraph(GraphBase):
             raise KeyError(f"There is no edge type {edge_type!r}, only {self.edge_types}.")
         graph, features = self._graphs[edge_type], self._node_feat
         # Decided here, since the dict is open and may have gained a node type.
-        shared: Any = SharedFeatures(features) if shared_and_typed(features)[1] else features
-        graph.src_node_feat = graph.dst_node_feat = shared
+        if graph.node_feat is features and shared_and_typed(features)[1]:
+            graph.src_node_feat = graph.dst_node_feat = cast(Features, SharedFeatures(features))
         return graph
 
     def __iter__(self) -> Iterator[Any]:
@@ -173,7 +175,7 @@ class HeterGraph(GraphBase):
 
     def nodes_by_type(self, n_type: Any = None) -> np.ndarray:
         """The ids of the nodes of one type (default: all), in the order of that type's features."""
-        return self.nodes if n_type is None else self._types.nodes(n_type).copy()
+        return np.arange(self.num_nodes) if n_type is None else self._types.nodes(n_type).copy()
 
     def num_nodes_by_type(self, n_type: Any = None) -> int:
         """The number of nodes of one type (default: all)."""
@@ -196,7 +198,7 @@ class HeterGraph(GraphBase):
             shapes = {key: block.shape for key, block in zip(rows_by_type, blocks)}
             raise ValueError(f"The rows of all types must be equally wide, but are {shapes}.")
         places = np.empty(self.num_nodes, np.int64)
-        places[np.concatenate(ids)] = self.nodes
+        places[np.concatenate(ids)] = np.arange(self.num_nodes)
         return take_rows(stack_rows(blocks), places)
 
     def to_homogeneous(self) -> Graph:
@@ -221,7 +223,8 @@ class HeterGraph(GraphBase):
         node_feat = shared_and_typed(self.node_feat)[0]
         starts = {"src": self._starts, "dst": self._starts}
         topology = Topology(src, dst, count, count)
-        return Graph.from_topology(topology, [node_feat], edge_feat, starts, dict(self.graph_feat))
+        graph = Graph.from_topology(topology, [node_feat], edge_feat, starts, dict(self.graph_feat))
+        return graph.tensor() if self.is_tensor() else graph
 
     @classmethod
     def batch(cls, graph_list: Iterable[Self]) -> Self:
@@ -246,7 +249,8 @@ class HeterGraph(GraphBase):
         node_feat = join_node_features([graph.node_feat for graph in graphs], counts, types)
         labels = join_features([g.graph_feat for g in graphs], [1] * len(graphs), "graph_feat")
         batch, firsts = cls.__new__(cls), np.cumsum([0, *counts])
-        return batch._assemble(parts, sum(counts), NodeTypes.join(types), node_feat, firsts, labels)
+        batch._assemble(parts, sum(counts), NodeTypes.join(types), node_feat, firsts, labels)
+        return graphs[0]._passing_mode_to(batch)
 
     def unbatch(self) -> list[Self]:
         """The graphs of a batch, each with all of its types and copies of its features."""
@@ -273,13 +277,13 @@ class HeterGraph(GraphBase):
     @property
     def graph_node_id(self) -> np.ndarray:
         """For each node, the position of its graph in the batch."""
-        return np.arange(self.num_graph).repeat(np.diff(self._starts))
+        return self._answer(np.arange(self.num_graph).repeat(np.diff(self._starts)))
 
     def node_batch_iter(
         self, batch_size: int, shuffle: bool = False, n_type: Any = None
     ) -> Iterator[np.ndarray]:
         """Every node of one type (default: all) once, in arrays of `batch_size`."""
-        return node_batches(self.nodes_by_type(n_type), batch_size, shuffle)
+        return map(self._answer, node_batches(self.nodes_by_type(n_type), batch_size, shuffle))
 
     def indegree(self, nodes: Any = None, edge_type: Any = None) -> np.ndarray:
         """The number of edges of one type (default: all) into each of `nodes` (default: all)."""
@@ -316,7 +320,7 @@ class HeterGraph(GraphBase):
         total = np.zeros(self.num_nodes if ids is None else ids.shape, np.int64)
         for key in self._graphs if edge_type is None else [edge_type]:
             total = total + self[key]._degree(end, ids)
-        return total
+        return self._answer(total)
 
     def _take_node_features(self, nodes: np.ndarray) -> Features:
         return take_node_features(self.node_feat, self.num_nodes, self._types, nodes)
@@ -325,7 +329,8 @@ class HeterGraph(GraphBase):
         """The graph whose node i has the type of `nodes[i]`, from parts that are checked."""
         types = self._types.take(nodes) if self._types.names else self._types
         shared, typed = shared_and_typed(node_feat)  # New dicts, which no other graph has.
-        return type(self).__new__(type(self))._assemble(graphs, len(nodes), types, shared | typed)
+        graph = type(self).__new__(type(self))._assemble(graphs, len(nodes), types, shared | typed)
+        return self._passing_mode_to(graph)
 
     def _joinable(self, edge_type: Any, end: str) -> np.ndarray | None:
         """The nodes of the types that are at this end of some edge. None stands for all nodes."""

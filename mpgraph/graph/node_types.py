@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from mpgraph.autograd.arrays import as_array
 from mpgraph.csr.ids import read_only
 from mpgraph.csr.renumber import distinct_ids
 from mpgraph.graph.features import Features, checked_features, join_features, take_features
@@ -20,6 +21,8 @@ class NodeTypes:
     @classmethod
     def of(cls, node_types: Any) -> Self:
         """From `(id, type)` pairs, or the types in order."""
+        if hasattr(node_types, "shape"):  # A Tensor's items would each be a type of their own.
+            node_types = as_array(node_types)
         entries = list(node_types.items() if isinstance(node_types, Mapping) else node_types)
         if entries and np.ndim(entries[0]) > 0:
             ids = distinct_ids([node for node, _ in entries], len(entries), "node_types")

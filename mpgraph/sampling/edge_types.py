@@ -46,4 +46,5 @@ def assemble(
     """A graph of the class of `graph` on some of its nodes, from new `parts`."""
     if isinstance(graph, HeterGraph):
         return graph._on_nodes(nodes, parts, node_feat)
-    return Graph.from_topology(parts[None].topology, [dict(node_feat)], parts[None].edge_feat)
+    part = Graph.from_topology(parts[None].topology, [dict(node_feat)], parts[None].edge_feat)
+    return graph._passing_mode_to(part)

@@ -44,6 +44,31 @@ def test_an_edge_type_shares_the_features_of_all_nodes_only(shop):
     assert "node_feat['user']={'x': float64[2, 1]}" in repr(shop)
 
 
+def test_an_edge_type_keeps_the_features_that_it_is_given(shop):
+    shop["buys"].node_feat = {"own": np.ones(5)}
+    assert list(shop["buys"].node_feat) == ["own"]
+
+
+def test_node_types_may_be_a_tensor():
+    assert mp.HeterGraph({}, node_types=mp.Tensor([1, 0, 1])).nodes_by_type(1).tolist() == [0, 2]
+
+
+def test_tensor_mode_passes_to_batches_and_samples(shop):
+    batch = mp.HeterGraph.batch([shop.tensor()] * 2)
+    assert batch.indegree([0, 7]).numpy().tolist() == [2, 2]
+    assert batch.graph_node_id.numpy().tolist() == [0] * 5 + [1] * 5
+    [(hop, _)], _ = NeighborSampler(batch, [-1], weight="price").sample_neighbors(batch.nodes)
+    assert hop.node_feat["user"]["x"].numpy().tolist() == [[1], [3]] * 2
+    for graph in (
+        hop["buys"],
+        batch.unbatch()[1],
+        batch.to_homogeneous(),
+        subgraph(hop["buys"], [0]),
+    ):
+        assert graph.is_tensor()
+    assert isinstance(hop.numpy().node_feat["user"]["x"], np.ndarray)
+
+
 def test_merge_rows(shop):
     user = mp.Tensor([[1.0], [3.0]], requires_grad=True)
     rows = shop.merge_rows({"user": user, "tag": [[4.0]], "item": np.array([[0.0], [2.0]])})
