@@ -9,7 +9,7 @@ from mpgraph.autograd.reducers import Reducer
 from mpgraph.compiler.report import explain
 from mpgraph.graph import BiGraph, Graph, HeterGraph, Message
 from mpgraph.graph.message import sequence_pool, sequence_softmax
-from mpgraph.runtime import backend, get_num_threads, set_num_threads
+from mpgraph.runtime import backend, get_num_threads, schedule, set_num_threads
 from mpgraph.state_file import load, save
 from mpgraph.teaching import walkthrough
 from mpgraph.tensor import Tensor, checkpoint, custom_op, grad, gradcheck, no_grad
@@ -91,6 +91,7 @@ __all__ = [
     "optim",
     "relu",
     "save",
+    "schedule",
     "seed",
     "sequence_pool",
     "sequence_softmax",

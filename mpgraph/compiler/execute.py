@@ -17,8 +17,10 @@ from mpgraph.compiler.library import QUICKER
 from mpgraph.compiler.stages.capture import Resize, resized, resized_attrs, sized
 from mpgraph.compiler.stages.partition import SAME_MEMORY, Step, row_width
 from mpgraph.compiler.stages.per_row import is_flat
+from mpgraph.compiler.stages.write import Writer
 from mpgraph.compiler.walk import InWalkOrder
 from mpgraph.runtime import is_small
+from mpgraph.runtime.settings import Choices
 
 Call = Callable[[list[Any]], None]  # Reads and writes the slots.
 # On node rows, a kernel must repay its compiling: elements times instructions.
@@ -37,8 +39,10 @@ class Executable:
         fresh: range,
         outliving: Collection[int],
         is_gradient: bool,
+        choices: Choices,
     ) -> None:
-        self.steps, slots = [ExecutableStep(x, memory, is_gradient) for x in steps], memory.slots
+        self.steps = [ExecutableStep(step, memory, is_gradient, choices) for step in steps]
+        slots = memory.slots
         literals = {slot: _literal(node) for node, slot in slots.items() if slot in fresh}
         self.fresh_slots = [literals.get(slot) for slot in fresh]
         last_use = {slots[x]: step for step in self.steps for x in (*step.inputs, *step.outputs)}
@@ -67,13 +71,9 @@ def _literal(node: Node) -> Any:
 
 
 class ExecutableStep:
-    def __init__(self, step: Step, memory: Memory, is_gradient: bool) -> None:
-        self.step, self.memory, self.slots, self.is_gradient = (
-            step,
-            memory,
-            memory.slots,
-            is_gradient,
-        )
+    def __init__(self, step: Step, memory: Memory, is_gradient: bool, choices: Choices) -> None:
+        self.step, self.memory, self.slots = step, memory, memory.slots
+        self.is_gradient, self.choices = is_gradient, choices
         self.inputs, self.outputs = step.inputs, list(step.outputs)
         self.frees: list[int] = []
         if step.loop:
@@ -85,7 +85,7 @@ class ExecutableStep:
 
     @functools.cached_property
     def kernel(self) -> Kernel:
-        return Kernel(self.step, self.memory)
+        return Kernel(self.step, self.memory, self.choices)
 
     def for_sizes(self, resize: Resize) -> Call:
         loop = self.step.loop
@@ -163,10 +163,12 @@ class ExecutableStep:
                     report.add_array(resized(node.shape, resize), self.kernel.obstacle)
             return
         names = self._names()
-        source = self.kernel.source_for(arrays, resize(loop.rows), self._title(), names)
+        variant = self.kernel.variant_for(arrays, resize(loop.rows))
+        writer = Writer(variant.vectoriser.function, names, self.kernel.per_row.end)
+        source = writer.source(self._title())
         formula = text.formulas(self.outputs, names)
         run = report.KernelRun(
-            self._title(), formula, source, resize(loop.rows), on_edges, compiled
+            self._title(), formula, source, resize(loop.rows), on_edges, compiled, variant.key
         )
         report.add_kernel(run)
 

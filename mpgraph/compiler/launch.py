@@ -1,6 +1,7 @@
 """Running a kernel: allocate its outputs, share out the chunks, merge the pieces of long rows."""
 
 import functools
+import hashlib
 import weakref
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from mpgraph.compiler.stages.vectorise import COMMON_ARGUMENTS, IN_SCRATCH, KEEP
 from mpgraph.compiler.stages.write import Writer
 from mpgraph.compiler.walk import BLOCK, InWalkOrder, Walk, ends_of, walk_of, walk_of_rows
 from mpgraph.runtime import MachineCode, bulk, compile_source, empty, get_num_threads, run
+from mpgraph.runtime.settings import Choices
 
 ALL_STAGES = 0
 MAX_CHUNKS = 256
@@ -48,9 +50,10 @@ class Memory(NamedTuple):
 class Kernel:
     """A step as generated code. If it cannot be that, `obstacle` says why."""
 
-    def __init__(self, step: Step, memory: Memory) -> None:
+    def __init__(self, step: Step, memory: Memory, choices: Choices) -> None:
         assert step.loop
         self.step, self.loop, self.memory, self.obstacle = step, step.loop, memory, ""
+        self.choices, self.block = choices, choices.block or BLOCK
         try:
             self.per_row = PerRow(step)
         except Unfusable as reason:
@@ -85,7 +88,8 @@ class Kernel:
             given, *others = indexes
             pairs = [*zip(dict(self.reads), others), *((x, given) for x in self.scatters)]
             order = Order(given is None, {node: index for node, index in pairs if index})
-            self._variants[indexes] = Variant(self, Schedule(self.per_row.outputs, order))
+            schedule = Schedule(self.per_row.outputs, order, self.choices)
+            self._variants[indexes] = Variant(self, schedule)
         return self._variants[indexes]
 
     def _walker(self, rows: int) -> Callable[[list[Any]], Walk]:
@@ -97,7 +101,7 @@ class Kernel:
             rows, width = rows * width, 1
         # A piece is swept once per tile of its width, so it should fit in the CPU's nearest cache.
         has_product = any(node.op.kind is Kind.PRODUCT for node in self.step.nodes)
-        walk = walk_of_rows(rows, BLOCK if has_product else max(8, 4096 // width))
+        walk = walk_of_rows(rows, self.block if has_product else max(8, 4096 // width))
         return lambda slots: walk
 
     def for_sizes(self, resize: Resize) -> Callable[[list[Any]], None]:
@@ -121,10 +125,8 @@ class Kernel:
 
         return call
 
-    def source_for(self, slots: list[Any], rows: int, name: str, labels: Mapping[Node, str]) -> str:
-        """The source under the user's names, for a reader."""
-        function = self._variant(self._order(self._walker(rows)(slots), slots)).vectoriser.function
-        return Writer(function, labels, self.per_row.end).source(name)
+    def variant_for(self, slots: list[Any], rows: int) -> "Variant":
+        return self._variant(self._order(self._walker(rows)(slots), slots))
 
 
 class Variant:
@@ -133,6 +135,7 @@ class Variant:
     def __init__(self, kernel: Kernel, schedule: Schedule) -> None:
         self.schedule, self.vectoriser, self.memory = schedule, Vectoriser(schedule), kernel.memory
         slots, order = kernel.memory.slots, schedule.order
+        self.block = kernel.block if schedule.in_blocks else 0
         self.work_per_edge = sum(stage.work_per_edge for stage in schedule.stages)
         self.place = {node: i for i, node in enumerate(schedule.arrays)}
         inputs = [node for node in schedule.arrays if node not in schedule.written]
@@ -145,6 +148,18 @@ class Variant:
 
     @functools.cached_property
     def code(self) -> MachineCode:
+        source, kinds = self._source_and_kinds()
+        edited = self.schedule.choices.edited
+        if edited and self.key in edited:
+            return compile_source(edited, self.key, kinds)
+        return compile_source(source, "kernel", kinds)
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Its function's name in a saved file, by which an edited one finds its original."""
+        return "kernel_" + hashlib.sha256(repr(self._source_and_kinds()).encode()).hexdigest()[:10]
+
+    def _source_and_kinds(self) -> tuple[str, tuple[str, ...]]:
         vectoriser = self.vectoriser
         kinds = (
             *COMMON_ARGUMENTS.values(),
@@ -155,7 +170,7 @@ class Variant:
             *(node.dtype.name for node in vectoriser.arrays),
             *["int"] * len(vectoriser.modes),
         )
-        return compile_source(Writer(vectoriser.function).source("kernel"), "kernel", kinds)
+        return Writer(vectoriser.function).source("kernel"), kinds
 
 
 class Launch:
@@ -164,9 +179,9 @@ class Launch:
     def __init__(self, variant: Variant, order: Any, walk: Walk, rows: int, resize: Resize) -> None:
         self.variant, self.order, self.walk = variant, order, weakref.ref(walk)
         self.schedule, self.rows, self.resize = variant.schedule, rows, resize
-        self.address, in_blocks = variant.code.address, self.schedule.in_blocks
-        self.chunks = walk.chunks(variant.work_per_edge, self._most_chunks(), in_blocks)
-        self.room = walk.longest + OVERHANG + BLOCK * in_blocks
+        self.address = variant.code.address
+        self.chunks = walk.chunks(variant.work_per_edge, self._most_chunks(), variant.block)
+        self.room = walk.longest + OVERHANG + variant.block
         self.asked = get_num_threads()
         self.threads = min(len(self.chunks), self.asked)
         self.makers = [self._maker(buffer, walk) for buffer in self.schedule.written.values()]
@@ -247,7 +262,7 @@ class Launch:
                 return walk.in_order(ends_of(slots[slot_of[index.args[1]]], index.attrs["end"]))
             return walk.in_order(slots[slot_of[index]])
         return (
-            walk.blocks
+            walk.blocks(self.variant.block)
             if index == "blocks"
             else walk.places_in(slots[self.variant.foreign[0]].walk)
         )
@@ -282,7 +297,8 @@ class Launch:
         """
         chunks, trial = walk.cut_chunks, arrays.copy()
         if self.schedule.in_blocks:  # Each piece is a block by itself.
-            indexes = [np.arange(len(walk.indptr)) if x is walk.blocks else x for x in indexes]
+            blocks = walk.blocks(self.variant.block)
+            indexes = [np.arange(len(walk.indptr)) if x is blocks else x for x in indexes]
         for pause in self.schedule.pauses:
             for buffer in self.variant.tables:  # These runs must not count in a total.
                 trial[self.variant.place[buffer.node]] = self._maker(buffer, walk, len(chunks))()

@@ -17,7 +17,8 @@ from mpgraph.compiler.launch import Memory
 from mpgraph.compiler.stages import optimise
 from mpgraph.compiler.stages.capture import Signature, generalise, template_of
 from mpgraph.compiler.stages.differentiate import differentiate
-from mpgraph.compiler.stages.partition import Step, partition
+from mpgraph.compiler.stages.partition import Step, partition, unfused
+from mpgraph.runtime.settings import Choices
 
 Pass = Callable[[Sequence[Node]], Replacements]
 
@@ -42,8 +43,15 @@ class Plan:
     """
 
     def __init__(
-        self, signature: Signature, widths: frozenset[int], request: Request, names: Sequence[str]
+        self,
+        signature: Signature,
+        widths: frozenset[int],
+        request: Request,
+        fuses: bool,
+        choices: Choices,
+        names: Sequence[str],
     ) -> None:
+        self.fuses, self.choices = fuses, choices
         watched = [i for i in request.inputs or () if signature[i][0] is not INPUT]
         self.template = graph = template_of(signature, widths, names, watched)
         self.outputs = [graph.nodes[i] for i in (*request.outputs, *request.seeds)]
@@ -80,7 +88,10 @@ class Plan:
             wanted |= {plain[node]: "" for node in states}
         self.stages["simplify"] = list(wanted)
         kept = {plain[node]: slot for node, slot in graph.kept.items()}
-        steps = partition(wanted, slots, kept if is_gradient else (), is_gradient, keeps_all)
+        if self.fuses:
+            steps = partition(wanted, slots, kept if is_gradient else (), is_gradient, keeps_all)
+        else:
+            steps = unfused(wanted, slots)
 
         first_free = graph.num_slots
         made = [x for step in steps for x in (*step.inputs, *step.outputs)]
@@ -97,9 +108,10 @@ class Plan:
         graph.kept |= {node: kept[plain[node]] for node in order if plain[node] in kept}
         self.products = [(i, graph.kept[x]) for i, x in enumerate(graph.nodes) if x in graph.kept]
         outliving = set(slots.values()) if is_remembered else {slot for _, slot in self.results}
-        memory = Memory(slots, kept, is_remembered, _in_walk_order(steps, wanted))
+        in_walk_order = _in_walk_order(steps, wanted) if self.fuses else ()
+        memory = Memory(slots, kept, is_remembered, in_walk_order)
         fresh = range(first_free, graph.num_slots)
-        self.executable = Executable(steps, memory, fresh, outliving, is_gradient)
+        self.executable = Executable(steps, memory, fresh, outliving, is_gradient, self.choices)
 
 
 def _in_walk_order(steps: Sequence[Step], wanted: Collection[Node]) -> set[Node]:
@@ -126,11 +138,16 @@ _general_plan = functools.lru_cache(maxsize=512)(Plan)
 
 
 def make_plan(
-    signature: Signature, request: Request, backend: str, names: Sequence[str] = ()
+    signature: Signature,
+    request: Request,
+    backend: str,
+    choices: Choices,
+    names: Sequence[str] = (),
 ) -> Sized:
     """With `names`, which are for `mp.explain`, the plan is made afresh."""
     general, sizes, widths = generalise(signature)
-    plan = (Plan if names else _general_plan)(general, widths, request, names)
+    make = Plan if names else _general_plan
+    plan = make(general, widths, request, backend != "unfused", choices, names)
     return Sized(plan, sizes, plan.executable.for_sizes(sizes))
 
 

@@ -22,6 +22,7 @@ class KernelRun:
         source: Its Numba source, with the inputs under the user's names.
         rows: How many edges it walked, or with `on_edges` false, rows of a node array.
         compiled: False if the input was so small that NumPy did the same work instead.
+        key: A name that only kernels with this code and these dtypes have.
     """
 
     name: str
@@ -30,6 +31,7 @@ class KernelRun:
     rows: int
     on_edges: bool
     compiled: bool
+    key: str = field(repr=False)
 
 
 @dataclass(frozen=True)

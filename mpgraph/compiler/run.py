@@ -14,6 +14,7 @@ from mpgraph.compiler.plan import Request, Sized, cached_plan, make_plan
 from mpgraph.compiler.stages.capture import Captured, Run
 from mpgraph.compiler.walk import InWalkOrder
 from mpgraph.runtime import current_backend
+from mpgraph.runtime.settings import current_choices
 
 
 def compute(nodes: Sequence[Node]) -> None:
@@ -104,10 +105,10 @@ def _run(captured: Captured, request: Request) -> Sized:
     """Run the plan on `captured.arrays`, which grows by the plan's own slots."""
     if report.active():
         names = [getattr(item, "name", "") for item in captured.items]
-        sized = make_plan(captured.signature, request, current_backend(), names)
+        sized = make_plan(captured.signature, request, current_backend(), current_choices(), names)
         report.add_passes(sized.plan.stages, sized.sizes)
     else:
-        sized = cached_plan(captured.signature, request, current_backend())
+        sized = cached_plan(captured.signature, request, current_backend(), current_choices())
     sized.run(captured.arrays)
     return sized
 

@@ -49,6 +49,7 @@ class Walk:
         self.arrays = self.indptr, self.nodes, self.targets, *optional
         self.words = tuple(map(id, self.arrays))
         self._chunks: dict[Any, np.ndarray] = {}
+        self._blocks: dict[int, np.ndarray] = {}
 
     @functools.cached_property
     def _places(self) -> "weakref.WeakKeyDictionary[Walk, np.ndarray]":
@@ -80,21 +81,22 @@ class Walk:
         self.cut_chunks = np.stack([pieces, pieces + 1], axis=1)  # A chunk for each piece.
         self.cut_lengths = self.indptr[pieces + 1] - self.indptr[pieces]
 
-    @functools.cached_property
-    def blocks(self) -> np.ndarray:
-        """The bounds of runs of pieces with about BLOCK edges, which a product takes together."""
-        starts = self.indptr.searchsorted(np.arange(0, self.num_edges + BLOCK, BLOCK))
-        return np.unique(np.minimum(starts, len(self.indptr) - 1))
+    def blocks(self, size: int) -> np.ndarray:
+        """The bounds of runs of pieces with about `size` edges, which a product takes together."""
+        if size not in self._blocks:
+            starts = self.indptr.searchsorted(np.arange(0, self.num_edges + size, size))
+            self._blocks.setdefault(size, np.unique(np.minimum(starts, len(self.indptr) - 1)))
+        return self._blocks[size]
 
-    def chunks(self, work_per_edge: int, most: int, in_blocks: bool) -> np.ndarray:
-        """The first and last piece, or block, of runs with about equally many edges.
+    def chunks(self, work_per_edge: int, most: int, block: int) -> np.ndarray:
+        """The first and last piece, or block if `block` > 0, of runs with about equally many edges.
 
         The number of threads plays no part in them.
         """
-        key = work_per_edge, most, in_blocks
+        key = work_per_edge, most, block
         if key not in self._chunks:
             count = min(most, chunk_count(self.num_edges * work_per_edge // CHUNK_WORK))
-            starts = self.indptr[self.blocks] if in_blocks else self.indptr
+            starts = self.indptr[self.blocks(block)] if block else self.indptr
             bounds = starts.searchsorted(np.arange(count + 1) * self.num_edges // count)
             self._chunks[key] = bounds.repeat(2)[1:-1].reshape(count, 2)
         return self._chunks[key]

@@ -10,7 +10,7 @@ from mpgraph.runtime.blas import matmul
 from mpgraph.runtime.buffers import empty, release_buffers
 from mpgraph.runtime.kernels import kernel
 from mpgraph.runtime.machine import MachineCode, compile_source
-from mpgraph.runtime.settings import backend, current_backend, is_small
+from mpgraph.runtime.settings import backend, current_backend, is_small, schedule
 from mpgraph.runtime.target import native_lanes
 from mpgraph.runtime.threads import chunk_count, get_num_threads, run, set_num_threads
 
@@ -30,5 +30,6 @@ __all__ = [
     "native_lanes",
     "release_buffers",
     "run",
+    "schedule",
     "set_num_threads",
 ]

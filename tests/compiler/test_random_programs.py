@@ -178,6 +178,22 @@ def test_many_programs(for_programs, check, count):
     for_programs(int(os.environ.get("MPGRAPH_TEST_PROGRAMS", count)), check)
 
 
+@mock.patch.object(ExecutableStep, "_is_large", lambda *_: False)
+def test_unfused_plans_agree_with_plain_tensors(for_programs):
+    for_programs(10, lambda program: check_against_plain_tensors(program, 2, ["unfused"]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("backend", "choices"),
+    [("unfused", {}), ("numba", {"tile": 3, "block": 5, "prefetch": 0})],
+)
+def test_the_users_choices_change_no_result(for_programs, backend, choices):
+    count = int(os.environ.get("MPGRAPH_TEST_PROGRAMS", 8))
+    with mp.schedule(**choices):
+        for_programs(count, lambda program: check_against_plain_tensors(program, 1, [backend]))
+
+
 @pytest.mark.slow
 def test_a_program_that_made_llvm_22_abort():
     """Its vector-combine pass took a select's condition for a vector when it was a scalar."""

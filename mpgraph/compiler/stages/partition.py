@@ -6,7 +6,7 @@ stored nodes that can share a loop are put into one kernel.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -89,11 +89,7 @@ def partition(
     `kept` are the products whose results an earlier run has kept, if its memory allowed.
     `keeps_products` says that later runs may want those on node rows.
     """
-    order = in_order(outputs, lambda node: () if node in given else node.args)
-    stored = {node: "" for node in order if node in given or not node.args}
-    order = [node for node in order if node not in stored]
-    stored |= outputs
-    _store_what_cannot_fuse(order, stored)
+    order, stored = _least_stored(outputs, given)
     if keeps_products:
         _store_products_on_nodes(order, stored)
     if is_gradient:
@@ -109,6 +105,35 @@ def partition(
         _store_what_cannot_fuse(order, stored)
         steps = _grouped(order, stored, is_gradient)
     return _just_in_time(steps)
+
+
+def unfused(outputs: Stored, given: Collection[Node]) -> list[Step]:
+    """A step for each operation. As in NumPy, a broadcast makes no array."""
+    order, stored = _least_stored(outputs, given)
+    for node in order:
+        if node.op is not ops.broadcast_to:
+            stored.setdefault(node, "the backend is unfused")
+    _store_what_cannot_fuse(order, stored)
+    computed = set(order)
+    steps: dict[Hashable, Step] = {}
+    for node in filter(stored.__contains__, order):
+        step = _alone(node, stored, computed)
+        # The parts of a reducer's state, such as a max and its winner, are one operation.
+        key = (*map(id, node.args), *map(node.attrs.get, ("reducer", "end")))
+        host = steps.setdefault(key if node.op is passing.reduce_state else node, step)
+        host.nodes |= step.nodes
+        host.outputs |= step.outputs
+    return list(steps.values())
+
+
+def _least_stored(outputs: Stored, given: Collection[Node]) -> tuple[list[Node], Stored]:
+    """The nodes to compute, in order, and those that must be arrays."""
+    order = in_order(outputs, lambda node: () if node in given else node.args)
+    stored = {node: "" for node in order if node in given or not node.args}
+    order = [node for node in order if node not in stored]
+    stored |= outputs
+    _store_what_cannot_fuse(order, stored)
+    return order, stored
 
 
 def _is_kernels(node: Node) -> bool:

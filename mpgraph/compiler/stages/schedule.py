@@ -5,6 +5,7 @@ the shape changes: after a sum over features, and before a costly narrow value i
 one. Attention thus becomes: scores and their maximum, then weights and their total, then the sum.
 
 Every choice that affects speed and not results is made here, and is recorded in a stage's `Tiling`.
+The user's `Choices` override some.
 """
 
 import math
@@ -22,13 +23,13 @@ from mpgraph.compiler.graphs import COSTLY
 from mpgraph.compiler.layout import PER_EDGE, Axis, Buffer, Home, View, loop_axes, view_of
 from mpgraph.compiler.stages.per_row import EDGE_ID, LOAD, OUTER_SUM, PAD, PRODUCT, VIEW, Output
 from mpgraph.runtime import native_lanes
+from mpgraph.runtime.settings import PREFETCH_AHEAD, Choices
 
 FOLDS = {ops.total: SUM, ops.largest: MAX, ops.smallest: MIN}
 GATHER_COST = 4  # Of a load through an index array, in instructions.
 # Prefetching only costs time while the rows that are read out of order fit in the CPU's caches.
 # The CPU overlaps the loads of rows within one cache line by itself, for longer.
 PREFETCH_WIDE_FROM, PREFETCH_NARROW_FROM = 2_000_000, 16_000_000
-PREFETCH_AHEAD = 24
 
 
 @dataclass(eq=False)
@@ -72,7 +73,7 @@ class Tiling(NamedTuple):
         axes: The loops over features. The last two, groups and lanes, are taken a tile at a time.
         edges: How many edges share a vector. If more than one, the groups are those edges.
         prefetch_from: From how many bytes of rows that are read out of order it prefetches them.
-        prefetch_ahead: By how many edges.
+        prefetch_ahead: By how many edges. With 0 it never does.
     """
 
     axes: list[Axis]
@@ -144,7 +145,7 @@ class ProductStage:
 
 
 class Stage:
-    def __init__(self, sinks: list[Sink], order: Order) -> None:
+    def __init__(self, sinks: list[Sink], order: Order, choices: Choices) -> None:
         self.sinks = sinks
         self.written = {buffer for sink in sinks for buffer in sink.buffers}
         self.terms = in_order([x for sink in sinks for x in sink.values], self.operands)
@@ -153,7 +154,7 @@ class Stage:
         ]
         accesses = self.reads + [(buffer, sink.view) for sink in sinks for buffer in sink.buffers]
         cost = sum(term.node.op.cost for term in self.terms if not term.buffer)
-        self.tiling = self._choose_tiling(accesses, cost, order)
+        self.tiling = self._choose_tiling(accesses, cost, order, choices)
         loads = sum(buffer.home in PER_EDGE for buffer, _ in accesses)
         vectors = math.ceil(math.prod(sinks[0].axes) / native_lanes())
         gathers = any(order.jumps(buffer) for buffer, _ in accesses)
@@ -163,7 +164,7 @@ class Stage:
         return term.args if not term.buffer or term.buffer in self.written else ()
 
     def _choose_tiling(
-        self, accesses: list[tuple[Buffer, View]], cost: int, order: Order
+        self, accesses: list[tuple[Buffer, View]], cost: int, order: Order, choices: Choices
     ) -> Tiling:
         lanes, shape = native_lanes(), self.sinks[0].axes
         states = sum(len(sink.buffers) for sink in self.sinks if not sink.is_per_edge)
@@ -171,7 +172,10 @@ class Stage:
         registers = 8 if lanes == 16 or (cost < COSTLY and states < 2) else 4
         itemsize = max(4, *(term.node.dtype.itemsize for term in self.terms))
         budget = registers * lanes * 4 // itemsize
-        axes = layout.tile_axes(shape, [view for _, view in accesses], budget, lanes)
+        multiple = lanes
+        if choices.tile:
+            budget, multiple = choices.tile, math.gcd(choices.tile, lanes)
+        axes = layout.tile_axes(shape, [view for _, view in accesses], budget, multiple)
         width, lane = math.prod(shape), axes[-1]
 
         # A narrow stage would leave most lanes idle, so it takes several edges at a time.
@@ -184,6 +188,8 @@ class Stage:
         if lane.tile == width and whole_rows and any_order and (cost >= COSTLY or not indexed):
             most = min(lanes // width, 8 if indexed else lanes)
             edges = 1 << max(0, most.bit_length() - 1)
+        if choices.prefetch is not None:
+            return Tiling(axes, edges, 0, choices.prefetch)
         is_wide = any(buffer.width * buffer.dtype.itemsize > 64 for buffer in indexed)
         prefetch_from = PREFETCH_WIDE_FROM if is_wide else PREFETCH_NARROW_FROM
         return Tiling(axes, edges, prefetch_from, PREFETCH_AHEAD)
@@ -207,8 +213,8 @@ class Schedule:
         padded: The scratch that is zero wherever no stage writes.
     """
 
-    def __init__(self, outputs: Sequence[Output], order: Order) -> None:
-        self.order = order
+    def __init__(self, outputs: Sequence[Output], order: Order, choices: Choices) -> None:
+        self.order, self.choices = order, choices
         self._nodes = in_order([value for output in outputs for value in output.values])
         self._products = [node for node in self._nodes if node.op.kind is Kind.PRODUCT]
         operands = {x for node in self._products for x in node.args}
@@ -301,7 +307,9 @@ class Schedule:
             shape = values[0].shape
             self._sinks.append(Sink(loop_axes(shape), terms, buffers, view_of(shape), reducer))
         self.stages = [
-            Stage(sinks, self.order) if sinks[0].product is None else ProductStage(sinks[0])
+            Stage(sinks, self.order, self.choices)
+            if sinks[0].product is None
+            else ProductStage(sinks[0])
             for sinks in self._grouped()
         ]
 

@@ -244,9 +244,10 @@ class StageVectoriser:
 
     def _look_up(self) -> list[Statement]:
         """The start of the edge loop: this edge's rows, and a call for those of a later edge."""
-        if not self.indexed:
-            return []
         _, edges, prefetch_from, ahead = self.stage.tiling
+        entries: list[Statement] = [Assign(x, Code("{}[e]", ids)) for ids, x in self.ids.items()]
+        if not (self.indexed and ahead):
+            return entries
         fetches: list[Statement] = []
         for buffer, view in self.indexed:
             groups, lanes = self._extent(buffer, view)
@@ -258,10 +259,7 @@ class StageVectoriser:
             span = Code("range(e + {}, min(e + {}, len({})))", ahead, ahead + edges, ids)
             return [If(Code("footprint > {}", prefetch_from), [For("ahead", span, fetches)])]
         later = Assign("ahead", Code("min(e + {}, len({}) - 1)", ahead, ids))
-        return [
-            If(Code("footprint > {}", prefetch_from), [later, *fetches]),
-            *(Assign(entry, Code("{}[e]", ids)) for ids, entry in self.ids.items()),
-        ]
+        return [If(Code("footprint > {}", prefetch_from), [later, *fetches]), *entries]
 
     def _row(self, buffer: Buffer) -> Any:
         if (ids := self.kernel.index(buffer)) is not None:
