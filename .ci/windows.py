@@ -13,7 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 VERSION = "3.11"
 # pip evaluates markers for the machine that it runs on, so it would miss colorama.
-EXTRA_PACKAGES = ["colorama", "hypothesis", "matplotlib", "networkx", "pytest"]
+EXTRA_PACKAGES = ["colorama", "hypothesis", "matplotlib", "pytest"]
 
 
 def environment(folder: Path) -> dict[str, str]:

@@ -1,12 +1,13 @@
-"""Data sets for node classification: the citation graphs, and the user's own files."""
+"""Data sets for node classification: the citation graphs, the karate club, and the user's files."""
 
 from typing import Any
 
 from mpgraph.dataset.base import NodeDataset
 from mpgraph.dataset.cora import CoraDataset
+from mpgraph.dataset.karate import KarateDataset
 from mpgraph.dataset.planetoid import CitationDataset
 
-__all__ = ["CitationDataset", "CoraDataset", "NodeDataset", "TableDataset"]
+__all__ = ["CitationDataset", "CoraDataset", "KarateDataset", "NodeDataset", "TableDataset"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Pictures of graphs and of training. They need the `plot` extra: matplotlib and NetworkX.
+"""Pictures of graphs and of training. They need the `plot` extra: matplotlib and scikit-learn.
 
 Each function returns a matplotlib Figure. A notebook shows it, and `.savefig("name.png")` saves it.
 """

@@ -1,58 +1,88 @@
-"""Circles and arrows: one part of a graph, drawn in one or more panels at the same scale."""
+"""Circles, lines and arrows: one part of a graph, drawn in one or more panels at the same scale."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.patches import Circle, FancyArrowPatch
+from matplotlib.patches import Circle, FancyArrowPatch, PathPatch
 from matplotlib.path import Path
 
-from mpgraph.graph import Graph
-from mpgraph.graph.features import as_dense
-from mpgraph.plot import layout
-from mpgraph.plot.canvas import INK, Picture, ink_on, literal
+from mpgraph.plot.canvas import INK, Figure, Picture, given_panels, ink_on, literal
+from mpgraph.plot.inputs import NamedGraph
+from mpgraph.teaching import layout
 
 MAX_NODES, MAX_EDGES = 300, 2000
-RADIUS = 17  # A node's, in points, where there is room.
-LARGEST = 11, 9  # A figure's size in inches.
+RADIUS = 16  # A node's, in points, where there is room.
+LARGEST = 10, 7  # A figure's size in inches.
 MOST_LABELS = 40  # More numbers than this on the edges would hide each other.
+CENTRED = {"ha": "center", "va": "center_baseline"}
 
 
 class Drawing:
-    """Some nodes of a graph, in rising order, and some edges among them, by id."""
+    """Some nodes of a graph, in rising order, and some edges among them, by id.
 
-    def __init__(self, g: Graph, nodes: np.ndarray, edge_ids: np.ndarray, positions: Any) -> None:
+    `rows` has what will be shown on each edge, if edges differ. Unless `arrows` is true, an edge
+    and its opposite become one line if all edges pair up with equal rows. `edge_ids` then has one
+    edge of each pair.
+    """
+
+    def __init__(
+        self,
+        named: NamedGraph,
+        nodes: np.ndarray,
+        edge_ids: np.ndarray,
+        positions: Any,
+        arrows: bool,
+        rows: np.ndarray | None = None,
+    ) -> None:
         if not 0 < len(nodes) <= MAX_NODES or len(edge_ids) > MAX_EDGES:
             raise ValueError(
                 f"This picture would have {len(nodes):,} nodes and {len(edge_ids):,} edges; it can "
                 f"have 1 to {MAX_NODES} nodes and up to {MAX_EDGES:,} edges. Draw a part: "
                 "mp.plot.graph(g, into=node), fewer hops, or mp.sampling.subgraph."
             )
+        edges = nodes.searchsorted(named.graph.edges[edge_ids])
+        rows = np.zeros((len(edges), 0)) if rows is None else rows[edge_ids]
+        self.arrows = arrows or not is_undirected(edges, rows)
+        if not self.arrows:
+            kept = edges[:, 0] <= edges[:, 1]
+            edges, edge_ids = edges[kept], edge_ids[kept]
         self.nodes, self.edge_ids = nodes, edge_ids
-        ends = np.stack([ids[edge_ids] for ids in g.topology.ids.values()], axis=1)
-        edges = nodes.searchsorted(ends)
+        self.names = [literal(named.names[v]) for v in nodes]
         if positions is None:
             self.points = layout.place(edges, len(nodes))
         else:
-            positions = as_dense(positions).astype(float)
-            if positions.shape != (g.num_nodes, 2) or not np.isfinite(positions).all():
-                raise ValueError(
-                    f"positions has shape {positions.shape}; expected a finite x and y for each "
-                    f"of {g.num_nodes} nodes."
-                )
-            self.points = positions[nodes]
+            self.points = layout.given_points(positions, named.names, nodes)
         self.radius = layout.node_radius(edges, self.points)
         self.curves = layout.route(edges, self.points, self.radius)
-        marks = np.concatenate([self.points, layout.along(self.curves, 0.5)])
-        margin = 1.4 * self.radius
-        self.low, self.high = marks.min(axis=0) - margin, marks.max(axis=0) + margin
+        self.sides = layout.free_sides(edges, self.points, self.curves)
         self.zoom = 1.0  # Below 1 if the panels had to shrink to fit.
 
-    def panels(self, titles: Sequence[str], margin: float = 0) -> tuple[Picture, list[Any]]:
-        """A figure with a panel for each title, and `margin` more inches for a legend."""
-        size = (self.high - self.low) / self.radius * RADIUS / 72
+    def panels(
+        self, titles: Sequence[str], ax: Any, margin: float = 0, tags: bool = False
+    ) -> tuple[Figure, list[Any]]:
+        """A panel for each title. A new figure has `margin` more inches for a legend."""
+        marks = np.concatenate([self.points, layout.along(self.curves, 0.5)])
+        border = (2.6 if tags else 1.4) * self.radius
+        low, high = marks.min(axis=0) - border, marks.max(axis=0) + border
+        size = (high - low) / self.radius * RADIUS / 72
+        if ax is None:
+            figure, panels = self._new_panels(titles, size, margin)
+        else:
+            figure, panels = given_panels(ax, len(titles))
+            self.zoom = min(1, *(panels[0].bbox.size / figure.dpi / size))
+        for axes, title in zip(panels, titles):
+            axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect=1)
+            axes.set_axis_off()
+            if title:
+                axes.set_title(literal(title), fontsize=11)
+        return figure, panels
 
+    def _new_panels(
+        self, titles: Sequence[str], size: np.ndarray, margin: float
+    ) -> tuple[Figure, list[Any]]:
         def zoom_with(columns: int) -> float:
             return min(1, *(LARGEST / (size * (columns, math.ceil(len(titles) / columns)))))
 
@@ -64,39 +94,49 @@ class Drawing:
         self.zoom = zoom_with(columns)
         width, height = (size * self.zoom + (0.15, 0.15 + 0.3 * any(titles))) * (columns, rows)
         figure = Picture(max(width, 2.5) + margin, max(height, 1.5))
-        panels = [figure.add_subplot(rows, columns, i + 1) for i in range(len(titles))]
-        for axes, title in zip(panels, titles):
-            axes.set(xlim=(self.low[0], self.high[0]), ylim=(self.low[1], self.high[1]), aspect=1)
-            axes.set_title(literal(title), fontsize=11)
-            axes.set_axis_off()
-        return figure, panels
+        return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(len(titles))]
 
-    def draw_nodes(self, axes: Any, colours: Sequence[Any], captions: Sequence[str] = ()) -> None:
-        """Each node's id, over its caption if it has one."""
-        for i, (point, colour) in enumerate(zip(self.points, colours)):
+    def draw_nodes(self, axes: Any, colours: Sequence[Any], tags: Sequence[str] = ()) -> None:
+        """A circle always holds the node's name, and a tag on its rim holds its value."""
+        for point, colour, name in zip(self.points, colours, self.names):
             axes.add_patch(Circle(point, self.radius, fc=colour, ec=INK, lw=self.zoom, zorder=3))
-            lines = [(str(self.nodes[i]), 0.0, 12, "bold")]
-            if captions:
-                lines = [(f"#{self.nodes[i]}", 0.45, 8, "normal"), (captions[i], -0.2, 11, "bold")]
-            for text, rise, size, weight in lines:
-                fitting = min(size, 42 / len(text)) * self.zoom**0.7
-                if self.zoom > 0.3:
-                    style = {"size": fitting, "weight": weight, "color": ink_on(colour)}
-                    x, y = point[0], point[1] + rise * self.radius
-                    axes.text(x, y, text, ha="center", va="center_baseline", zorder=4, **style)
+            if self.zoom > 0.3:
+                size = min(12, 42 / max(len(name), 1)) * self.zoom**0.7
+                axes.text(*point, name, size=size, color=ink_on(colour), zorder=4, **CENTRED)
+        if self.zoom > 0.4:
+            box = {"boxstyle": "round,pad=0.2", "fc": "#fff6d6", "ec": "#b59a3d", "lw": 0.6}
+            style = {"size": 10 * self.zoom**0.6, "weight": "bold", "bbox": box, "zorder": 5}
+            for point, side, text in zip(self.points, self.sides, tags):
+                reach = self.radius * np.array([1.15 + 0.22 * len(text), 1.45])
+                axes.text(*(point + side * reach), text, color=INK, **style, **CENTRED)
 
     def draw_edges(
         self, axes: Any, colours: Sequence[Any], widths: Any = 1.2, captions: Sequence[str] = ()
     ) -> None:
-        """An arrow from each source to its destination."""
+        """An arrow from each source to its destination, or a line for each pair of edges."""
         codes = [Path.MOVETO, Path.CURVE4, Path.CURVE4, Path.CURVE4]
         widths = np.broadcast_to(widths, len(self.curves)) * self.zoom**0.5
         for curve, colour, width in zip(self.curves, colours, widths):
+            path = Path(curve, codes)
+            if not self.arrows:
+                axes.add_patch(PathPatch(path, ec=colour, lw=width, fill=False, alpha=0.7))
+                continue
             # Matplotlib aims the head along the last control point, and shortens the line for it.
             head = (11 + 1.5 * width) * self.zoom**0.5
             style = {"color": colour, "lw": width, "mutation_scale": head, "joinstyle": "miter"}
-            axes.add_patch(FancyArrowPatch(path=Path(curve, codes), arrowstyle="-|>", **style))
+            axes.add_patch(FancyArrowPatch(path=path, arrowstyle="-|>", **style))
         if len(captions) <= MOST_LABELS and self.zoom > 0.45:
             box = {"boxstyle": "round,pad=0.12", "fc": "white", "ec": "none", "alpha": 0.9}
-            for point, text in zip(layout.along(self.curves, 0.45), captions):
-                axes.text(*point, text, ha="center", va="center", size=9 * self.zoom**0.4, bbox=box)
+            for point, text, colour in zip(layout.along(self.curves, 0.45), captions, colours):
+                axes.text(*point, text, size=9 * self.zoom**0.4, color=colour, bbox=box, **CENTRED)
+
+
+def is_undirected(edges: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether each edge has an opposite with the same row, in the same order if it is repeated."""
+    between = defaultdict(list)
+    for (u, v), row in zip(edges.tolist(), rows):
+        between[u, v].append(row)
+    return all(
+        len(there) == len(between.get((v, u), ())) and np.allclose(there, between[v, u], atol=0)
+        for (u, v), there in between.items()
+    )

@@ -7,23 +7,25 @@ from matplotlib import colormaps
 from matplotlib.patches import Rectangle
 
 from mpgraph.graph.core import GraphCore
-from mpgraph.plot.canvas import FAINT, INK, Figure, Picture
+from mpgraph.plot.canvas import FAINT, INK, Figure, Picture, given_panels
+from mpgraph.plot.inputs import NamedGraph
 
 MAX_NODES, MAX_EDGES = 20, 40
 CELL = 0.36  # Inches.
 CENTRED: dict[str, Any] = {"ha": "center", "va": "center_baseline"}
 
 
-def csr(g: GraphCore, end: str = "dst") -> Figure:
+def csr(g: Any, end: str = "dst", *, ax: Any = None) -> Figure:
     """The adjacency matrix and `g.csr(end)`, with one colour for each row.
 
     Args:
-        g: A Graph or a BiGraph with up to 20 nodes and 40 edges.
+        g: A Graph, BiGraph or NetworkX graph with up to 20 nodes and 40 edges.
         end: "dst" has a row for each destination, which is the order in which `recv` reads the
             edges. "src" has one for each source.
+        ax: The matplotlib Axes to draw in.
     """
     if not isinstance(g, GraphCore):
-        raise TypeError(f"Expected a Graph or a BiGraph, not {type(g).__name__}.")
+        g = NamedGraph(g).graph
     if max(g.topology.num_nodes.values()) > MAX_NODES or g.num_edges > MAX_EDGES:
         raise ValueError(
             f"{g!r} is too large to draw cell by cell; the most is {MAX_NODES} nodes and "
@@ -39,8 +41,9 @@ def csr(g: GraphCore, end: str = "dst") -> Figure:
 
     left = width + 3.5  # Of the arrays. One unit is one cell, and y runs down.
     right, bottom = left + max(height + 1, len(indices)) + 0.5, max(height, 5) + 0.3
-    figure = Picture((right + 2) * CELL, (bottom + 2) * CELL)
-    axes = figure.subplots()
+    if ax is None:
+        ax = Picture((right + 2) * CELL, (bottom + 2) * CELL).subplots()
+    figure, [axes] = given_panels(ax, 1)
     axes.set(xlim=(-2, right), ylim=(bottom, -2), aspect=1)
     axes.set_axis_off()
 

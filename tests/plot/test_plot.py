@@ -1,11 +1,13 @@
+import networkx as nx
 import numpy as np
 import pytest
 import scipy.sparse
-from matplotlib.patches import Circle, FancyArrowPatch
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle, FancyArrowPatch, PathPatch
 from numpy.testing import assert_allclose
 
 import mpgraph as mp
-from mpgraph.plot import layout
+from mpgraph.teaching import layout
 
 # Duplicates, two-way edges, two loops on one node, a second component and a node alone.
 AWKWARD = mp.Graph([(0, 1), (0, 1), (1, 0), (1, 1), (1, 1), (1, 2), (2, 3), (3, 1), (4, 5)], 7)
@@ -45,7 +47,7 @@ def test_an_edge_goes_round_a_node_in_its_way():
 def test_values_and_weights_are_written_and_scaled():
     values = mp.Tensor([[1.0], [-2.5], [np.inf], [0]], requires_grad=True)
     [axes] = mp.plot.graph(PATH, values, [0.1, 0.9, -0.5]).axes
-    assert texts(axes) == ["#0", "1", "#1", "-2.5", "#2", "inf", "#3", "0", "0.1", "0.9", "-0.5"]
+    assert texts(axes) == [*"0123", "1", "-2.5", "inf", "0", "0.1", "0.9", "-0.5"]
     widths = [arrow.get_linewidth() for arrow in patches(axes, FancyArrowPatch)]
     assert widths[0] < widths[2] < widths[1]
 
@@ -113,6 +115,11 @@ def test_awkward_graphs_render(g):
         (lambda: mp.plot.graph(PATH, weights=np.ones(4)), "3 edges"),
         (lambda: mp.plot.graph(PATH, positions=np.ones((3, 2))), "4 nodes"),
         (lambda: mp.plot.graph(PATH, into=4), "into"),
+        (lambda: mp.plot.graph(PATH, positions={0: (0, 0)}), "no entry for 1"),
+        (lambda: mp.plot.graph(nx.Graph(["ab"]), into="c"), "'c', which is no node"),
+        (lambda: mp.plot.graph(PATH, ax=Figure().subplots(1, 2)), "1 panel,"),
+        (lambda: mp.plot.graph(PATH, labels=[0, 1, 2, 0], class_names="ab"), "only 2 names"),
+        (lambda: mp.plot.embeddings(np.eye(3), [0, 1, 2], method="umap"), "'tsne' or 'pca'"),
         (lambda: mp.plot.rounds(PATH, []), "0 rounds"),
         (lambda: mp.plot.embeddings(np.eye(3), [0, 1]), "2 labels"),
         (lambda: mp.plot.embeddings(np.eye(2) * np.nan, [0, 1]), "NaN"),
@@ -132,3 +139,70 @@ def test_sparse_embeddings_are_drawn_as_their_dense_form():
 def test_a_bare_list_of_losses_is_told_its_name():
     with pytest.raises(TypeError, match="train_loss"):
         mp.plot.training_curves([0.9, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("options", "lines", "arrows"),
+    [
+        ({}, 3, 0),
+        ({"weights": [1, 1, 2, 2, 3]}, 3, 0),
+        ({"weights": [1, 4, 2, 2, 3]}, 0, 5),
+        ({"arrows": True}, 0, 5),
+        ({"into": 0}, 0, 1),
+    ],
+)
+def test_opposite_edges_are_one_line_if_nothing_tells_them_apart(options, lines, arrows):
+    g = mp.Graph([(0, 1), (1, 0), (2, 1), (1, 2), (2, 2)])
+    [axes] = mp.plot.graph(g, **options).axes
+    assert (len(patches(axes, PathPatch)), len(patches(axes, FancyArrowPatch))) == (lines, arrows)
+
+
+def test_a_networkx_graph_is_addressed_by_its_own_labels():
+    g = nx.Graph([("b", (0, 1), {"w": 7}), ((0, 1), "$a$", {"w": 8})])
+    nx.set_node_attributes(g, {"b": "x", (0, 1): "y", "$a$": "x"}, "side")
+    positions = {"$a$": (2, 0), "b": (0, 0), (0, 1): (1, 1)}
+    figure = mp.plot.graph(g, dict(g.degree), "w", labels="side", positions=positions)
+    assert texts(figure.axes[0]) == ["b", "(0, 1)", r"\$a\$", "1", "2", "1", "7", "8"]
+    b, middle, a = patches(figure.axes[0], Circle)
+    assert tuple(a.center) == (2, 0) and legend(figure) == ["x", "y"]
+    assert a.get_facecolor() == b.get_facecolor() != middle.get_facecolor()
+    assert texts(mp.plot.graph(g, into="b").axes[0]) == ["b", "(0, 1)"]
+    assert legend(mp.plot.receptive_field(g, (0, 1))) == ["the node itself (1)", "1 hop (2)"]
+
+
+def test_a_class_keeps_its_colour_in_a_part_of_the_graph():
+    whole, part = (mp.plot.graph(PATH, labels=[0, 1, -1, 2], into=v) for v in (None, 3))
+    assert legend(part) == ["no label", "2"]
+    assert len({patches(x.axes[0], Circle)[-1].get_facecolor() for x in (whole, part)}) == 1
+
+
+def test_the_colour_bar_spans_all_rounds():
+    [bar] = mp.plot.rounds(PATH, [[1, 0, 0, -5], [2, 1, 0, 0]]).axes[-1].child_axes
+    assert bar.get_ylim() == (-5, 5)
+    assert not mp.plot.graph(PATH, [1, 2, 3, 4], colorbar=False).axes[0].child_axes
+
+
+def test_each_picture_can_go_into_the_users_axes():
+    figure = Figure()
+    ax = figure.subplots(1, 8)
+    ax[0].set_title("mine")
+    returned = {
+        mp.plot.graph(PATH, labels=list("abab"), ax=ax[0]),
+        mp.plot.csr(nx.path_graph(2), ax=ax[1]),
+        mp.plot.receptive_field(PATH, 1, ax=ax[2]),
+        mp.plot.embeddings(np.eye(2), ["a", "b"], ax=ax[3]),
+        mp.plot.rounds(PATH, np.eye(2, 4), ax=ax[4:6]),
+        mp.plot.training_curves({"val_loss": [1], "val_accuracy": [1]}, ax=ax[6:]),
+    }
+    assert returned == {figure} and figure.axes == list(ax) and not figure.legends
+    assert all(axes.has_data() for axes in ax) and ax[0].get_title() == "mine"
+
+
+@pytest.mark.slow
+def test_embeddings_part_clusters_that_no_plane_parts():
+    labels = np.arange(10).repeat(15)
+    x = np.eye(10)[labels] + np.random.default_rng(0).normal(0, 0.1, (150, 10))
+    [axes] = mp.plot.embeddings(x, labels).axes
+    points = np.concatenate([dots.get_offsets() for dots in axes.collections])
+    nearest = np.linalg.norm(points[:, None] - points, axis=-1).argsort(axis=1)[:, 1]
+    assert (labels[nearest] == labels).all()

@@ -2,14 +2,13 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import networkx as nx
 import numpy as np
 
-try:
-    import networkx as nx
-except ImportError as error:
-    raise ImportError("mp.plot needs networkx: pip install 'mpgraph[plot]'") from error
+from mpgraph.graph.features import as_dense
 
 
 def place(edges: np.ndarray, count: int) -> np.ndarray:
@@ -27,6 +26,29 @@ def place(edges: np.ndarray, count: int) -> np.ndarray:
         corner[0] += width + 1
         row_height = max(row_height, height)
     return points * (1, -1)
+
+
+def given_points(positions: Any, names: Sequence[Any], nodes: np.ndarray) -> np.ndarray:
+    """The points of `nodes`, from the user's `[N, 2]` array or dict by name."""
+    expected = f"expected a finite x and y for each of {len(names)} nodes."
+    if isinstance(positions, Mapping):
+        points = as_dense(by_name(positions, [names[v] for v in nodes], "positions"))
+    else:
+        points = as_dense(positions)
+        if points.shape != (len(names), 2):
+            raise ValueError(f"positions has shape {points.shape}; {expected}")
+        points = points[nodes]
+    points = points.astype(float)
+    if points.shape != (len(nodes), 2) or not np.isfinite(points).all():
+        raise ValueError(f"positions holds something other than points; {expected}")
+    return points
+
+
+def by_name(mapping: Mapping, names: Sequence[Any], argument: str) -> list[Any]:
+    """A dict's entry for each name."""
+    if missing := [name for name in names if name not in mapping]:
+        raise ValueError(f"{argument} has no entry for {missing[0]!r}; give one for each.")
+    return [mapping[name] for name in names]
 
 
 def _place_connected(part: Any, members: list[int]) -> np.ndarray:
@@ -64,7 +86,9 @@ def route(edges: np.ndarray, points: np.ndarray, radius: float) -> np.ndarray:
         twin = drawn[u, v]
         drawn[u, v] += 1
         if u == v:
-            curves.append(_loop(points[u], _free_direction(u, edges, points), radius, twin))
+            others = edges[(edges == u).any(axis=1)]
+            angle = _free_angle(points[others[others != u]] - points[u])
+            curves.append(_loop(points[u], angle, radius, twin))
             continue
         start, end = points[u], points[v]
         aside = 3.2 if _is_blocked(start, end, points, radius) else 1.1 * (total[v, u] > 0)
@@ -80,6 +104,13 @@ def along(curves: np.ndarray, t: float) -> np.ndarray:
     return np.array([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3]) @ curves
 
 
+def free_sides(edges: np.ndarray, points: np.ndarray, curves: np.ndarray) -> np.ndarray:
+    """`[N, 2]`: for each node, a unit vector to the side where a tag hides the fewest edges."""
+    rims = curves[:, [0, 3]]
+    angles = [_free_angle(rims[edges == v] - point) for v, point in enumerate(points)]
+    return np.stack([np.cos(angles), np.sin(angles)], axis=1)
+
+
 def _unit(vector: np.ndarray) -> np.ndarray:
     return vector / (np.linalg.norm(vector) or 1)
 
@@ -88,13 +119,12 @@ def _is_blocked(start: np.ndarray, end: np.ndarray, points: np.ndarray, radius: 
     direction = _unit(end - start)
     ahead, aside = (points - start) @ direction, (points - start) @ (direction[::-1] * (1, -1))
     between = (ahead > radius) & (ahead < np.linalg.norm(end - start) - radius)
-    return bool((between & (abs(aside) < radius)).any())
+    return bool((between & (abs(aside) < 0.7 * radius)).any())
 
 
-def _free_direction(node: int, edges: np.ndarray, points: np.ndarray) -> float:
-    """The middle of the widest angle between the node's other edges."""
-    others = edges[(edges == node).any(axis=1)].ravel()
-    x, y = (points[others[others != node]] - points[node]).T
+def _free_angle(directions: np.ndarray) -> float:
+    """The middle of the widest angle between these vectors."""
+    x, y = directions.T
     if not len(x):
         return math.pi / 2
     angles = np.sort(np.arctan2(y, x))
