@@ -83,11 +83,14 @@ class Inbox(NamedTuple):
         )
         return [best, winner.named("winner")]
 
-    def softmax(self, score: Node) -> Node:
-        """Weights that sum to 1 over each node's edges, or to 0 if all its scores are -inf."""
+    def softmax(self, score: Node, masks: bool = True) -> Node:
+        """Weights that sum to 1 over each node's edges.
+
+        If all its scores are -inf they are 0, or without `masks` NaN, as in PyG.
+        """
         [top] = self.states([score.named("score")], TOP)
         # Subtracting the top score keeps exp from overflowing. The floor keeps -inf from -inf.
-        floor = float(np.finfo(score.dtype).min)
+        floor = float(np.finfo(score.dtype).min) if masks else -np.inf
         raw = ops.exp_up_to_zero(score - ops.larger(self.spread(top.named("top")), floor)).named(
             "raw_weight"
         )

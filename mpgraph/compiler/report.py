@@ -49,11 +49,13 @@ class Report:
     Attributes:
         kernels: The kernels that ran.
         materialized: The per-edge arrays that were built.
+        in_torch: Pairs of an operation or a layer's step that torch ran on the edges, and why.
         passes: With `passes=True`, pairs of a pass's name and the graph after it, for each plan.
     """
 
     kernels: list[KernelRun] = field(default_factory=list)
     materialized: list[Materialized] = field(default_factory=list)
+    in_torch: list[tuple[str, str]] = field(default_factory=list)
     passes: list[tuple[str, str]] = field(default_factory=list)
     shows_passes: bool = field(default=False, repr=False)
 
@@ -61,6 +63,9 @@ class Report:
         built = len(self.materialized) or "none"
         lines = [f"Kernels run: {len(self.kernels)}. Per-edge arrays built: {built}."]
         lines += [f"  {list(array.shape)}, because {array.reason}" for array in self.materialized]
+        lines += [
+            f"Ran in torch: {what}, because {why}" for what, why in dict.fromkeys(self.in_torch)
+        ]
         if not all(kernel.compiled for kernel in self.kernels):
             lines.append(
                 "Steps marked * were so small that NumPy ran them. Larger ones run this source."
@@ -112,6 +117,11 @@ def add_kernel(kernel: KernelRun) -> None:
 def add_array(shape: tuple[int, ...], reason: str) -> None:
     for report in active():
         report.materialized.append(Materialized(shape, reason))
+
+
+def add_in_torch(what: str, reason: str) -> None:
+    for report in active():
+        report.in_torch.append((what, reason))
 
 
 def add_passes(stages: Mapping[str, Sequence[Node]], sizes: Shape) -> None:

@@ -16,7 +16,7 @@ MAILBOX, ASLEEP, WORK_LOCK, DONE_LOCK = range(4)
 OFFERED, TAKEN, AWAITED = range(3)
 
 # A job's facts. The first two are also the arguments of `mailbox.take_part`.
-BOARD, JOB, FUNCTION, CHUNKS, WORKERS, FAILURES = range(6)
+BOARD, JOB, FUNCTION, CHUNKS, WORKERS, FAILURES, JOINED = range(7)
 # A job is not aligned, so a full row lies between the facts and the first count.
-CLAIMED = FAILURES + ROW
+CLAIMED = JOINED + ROW
 WORDS = CLAIMED + 1  # Plus a row for each worker.

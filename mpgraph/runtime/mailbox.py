@@ -14,6 +14,7 @@ from mpgraph.runtime.board import (
     DONE_LOCK,
     FAILURES,
     FUNCTION,
+    JOINED,
     MAILBOX,
     OFFERED,
     OPEN,
@@ -134,3 +135,10 @@ def take_part(chunk: int, worker: int, board: int, job: int) -> None:
         serve(board, worker)
     else:
         lead(board, job)
+
+
+def join(chunk: int, board: int, job: int) -> None:
+    """For each thread of an OpenMP team, which may be larger than the job asks for."""
+    worker = add(job, JOINED, 1)
+    if worker < read(job, WORKERS):
+        work(job, worker)

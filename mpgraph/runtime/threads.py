@@ -11,9 +11,9 @@ import functools
 import os
 import threading
 from array import array
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from contextvars import copy_context
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 from mpgraph.runtime.board import (
@@ -132,22 +132,59 @@ def chunk_count(units: int) -> int:
     return 1 << (min(max(min(units, 8), units // 8), 256) >> 1).bit_length()
 
 
+_team: ContextVar[tuple[Any, int]] = ContextVar("team", default=(None, 0))
+
+
+@contextmanager
+def on_team(start_team: Any, size: int) -> Iterator[None]:
+    """Within the block, run on another library's OpenMP threads, if it has enough of them.
+
+    `start_team` is its `GOMP_parallel`, or None if it has none.
+    """
+    token = _team.set((start_team, size))
+    try:
+        yield
+    finally:
+        _team.reset(token)
+
+
+@functools.cache
+def _joining() -> MachineCode:
+    def define() -> Callable:
+        from mpgraph.runtime.mailbox import join
+
+        return join
+
+    return MachineCode("join", define, (INT, INT))
+
+
+def _job(board: int, function: int, chunks: int, workers: int, words: Iterable[int]) -> array:
+    job = array("q", (board, 0, function, chunks, workers))
+    job.frombytes(bytes(8 * (WORDS + ROW * workers - len(job))))
+    job.extend(words)
+    job[JOB] = job.buffer_info()[0]
+    return job
+
+
 def run(function: int, words: Iterable[int], chunks: int, workers: int) -> None:
     """Call the `ChunkFunction` at an address for each chunk, and return when all are done.
 
     The caller holds on to the arrays behind `words`, which are C-contiguous and of the right kinds.
     """
     if workers > 1:
-        pool = _pool()
-        if pool.size < workers:
-            workers = min(workers, pool.most)
+        start_team, team_size = _team.get()
+        if start_team and workers <= team_size:
+            job = _job(0, function, chunks, workers, words)
+            # Always the whole team, since OpenMP ends the threads that a smaller one leaves out.
+            start_team(ctypes.c_void_p(_joining().address), ctypes.c_void_p(job[JOB]), team_size, 0)
+        else:
+            pool = _pool()
             if pool.size < workers:
-                pool.grow(workers)
-        job = array("q", (pool.address, 0, function, chunks, workers))
-        job.frombytes(bytes(8 * (WORDS + ROW * workers - len(job))))
-        job.extend(words)
-        job[JOB] = address = job.buffer_info()[0]
-        pool.take_part(address, 0, 0)
+                workers = min(workers, pool.most)
+                if pool.size < workers:
+                    pool.grow(workers)
+            job = _job(pool.address, function, chunks, workers, words)
+            pool.take_part(job[JOB], 0, 0)
         failed = job[FAILURES]
     else:
         job, call, failed = array("q", words), _function_at(function), 0

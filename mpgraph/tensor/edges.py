@@ -121,7 +121,7 @@ class EdgeValue(Tensor):
         nodes = promoted(op, as_operands(args), scalar)
         if op is ops.matmul:
             return self._matmul(*nodes)
-        if op is ops.total and len(attrs["axis"]) == self.ndim:  # A kernel adds up as it goes.
+        if op is ops.total and 0 in attrs["axis"]:  # A kernel adds up as it goes.
             return result(build(op, nodes, attrs))
         if not self._keeps_edges(op, nodes, attrs):
             return self._unfused(op, nodes, attrs)

@@ -1,7 +1,7 @@
 """Who may write to an array. A graph is computed later, so what it holds must not change."""
 
 import mmap
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -71,3 +71,13 @@ def _is_read_only(memory: Any) -> bool:
     if isinstance(memory, mmap.mmap):
         return memoryview(memory).readonly
     return isinstance(memory, bytes)
+
+
+def own_arrays(arrays: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Each of a plan's results on writable memory that none of the others has."""
+    given_out = set()
+    for array in arrays:
+        memory = id(bases(array)[-1])
+        is_own = memory not in given_out and array.flags.writeable and array.flags.c_contiguous
+        given_out.add(memory)
+        yield array if is_own else bulk.copy(array)

@@ -27,7 +27,7 @@ from mpgraph.compiler.run import array_of, compute, free_history, gradients
 from mpgraph.csr.ids import LIMIT
 from mpgraph.csr.pattern import entries_of
 from mpgraph.runtime import bulk, current_backend
-from mpgraph.tensor.memory import bases, borrowed, frozen, is_sparse
+from mpgraph.tensor.memory import borrowed, frozen, is_sparse, own_arrays
 
 # How many operations on node rows may wait in a chain. They keep their operands alive, so fewer
 # may wait as the arrays grow.
@@ -479,15 +479,8 @@ def leaf_gradients(
     pairs = [(node.owner(), gradient) for node, gradient in found.items() if node.owner]
     pairs += [(x, found[x.node]) for x in others if x.node in found]
     totals: dict[Tensor, np.ndarray] = {}
-    given_out = set()
-    for tensor, gradient in pairs:
-        if tensor is None:  # Nobody holds this leaf any more.
-            continue
-        memory = id(bases(gradient)[-1])
-        if tensor in totals:  # It was used before and after an `assign`.
-            gradient = bulk.add(totals[tensor], gradient)
-        elif memory in given_out or not (gradient.flags.writeable and gradient.flags.c_contiguous):
-            gradient = bulk.copy(gradient)
-        given_out.add(memory)
-        totals[tensor] = gradient
+    for (tensor, _), gradient in zip(pairs, own_arrays(array for _, array in pairs)):
+        if tensor is not None:  # Else nobody holds this leaf any more.
+            # It has several gradients if it was used before and after an `assign`.
+            totals[tensor] = bulk.add(totals[tensor], gradient) if tensor in totals else gradient
     return list(totals.items())

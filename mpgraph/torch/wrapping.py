@@ -1,7 +1,6 @@
-"""Calling mpgraph from PyTorch, with gradients. Needs the `torch` extra."""
+"""`wrap`: functions and layers that are written with mpgraph's Tensors, on torch's."""
 
 import functools
-import itertools
 import operator
 import sys
 import types
@@ -11,15 +10,19 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from mpgraph.autograd.random import seeded_by
 from mpgraph.nn.module import Module, Parameter, state_tensors
-from mpgraph.runtime import bulk
-from mpgraph.tensor import Tensor, grad_mode
-from mpgraph.tensor.tensor import leaf_gradients, seed_for
-
-__all__ = ["wrap"]
+from mpgraph.tensor import Tensor
+from mpgraph.torch.bridge import (
+    Lenders,
+    as_in_torch,
+    borrow,
+    export,
+    is_tracing,
+    on_memory_of,
+    replaced,
+)
+from mpgraph.torch.deferred import realised
 
 Pair = tuple[torch.Tensor, Tensor]  # A torch tensor, and the Tensor that lies on its memory.
 
@@ -183,6 +186,7 @@ class WrappedModule(_Mirror):
 
     @torch.compiler.disable
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        _refuse_tracing()
         self._collect()
         answer = _call(self._layer, args, kwargs, self._lend())
         self._collect()
@@ -254,147 +258,35 @@ def _torch_parameter(parameter: Parameter) -> torch.nn.Parameter:
 
 def _move_onto(ours: Tensor, theirs: torch.Tensor) -> None:
     grad = ours.grad
-    Tensor.__init__(ours, _borrow(theirs), theirs.requires_grad)  # `assign` would keep the dtype.
+    Tensor.__init__(ours, on_memory_of(theirs), theirs.requires_grad)  # `assign` keeps the dtype.
     ours.grad = grad
 
 
-def _borrow(x: torch.Tensor) -> Tensor:
-    if torch.jit.is_tracing() or get_proxy_mode() is not None:
+def _refuse_tracing() -> None:
+    if is_tracing():
         raise RuntimeError(
             "Torch's tracers cannot see inside mpgraph, and would replay this call's result for "
             "every input. Run the model as it is, or under torch.compile."
         )
-    if x.device.type != "cpu" or x.layout != torch.strided or x.dtype == torch.bfloat16:
-        raise TypeError(
-            f"Got a {x.dtype} tensor of layout {x.layout} on {x.device}, but mpgraph takes dense "
-            "CPU tensors of a dtype that NumPy has; use .to_dense(), .cpu() or .float()."
-        )
-    return Tensor.borrow(x.numpy(force=True), x.requires_grad)
 
 
 @torch.compiler.disable
 def _call(fn: Callable[..., Any], args: Any, kwargs: Any, state: Sequence[Pair] = ()) -> Any:
     """`fn` on torch tensors. `state` is what it uses of torch's without being passed it."""
-    arguments: list[Pair] = []
-    outputs: list[Tensor] = []
+    _refuse_tracing()
+    lenders: Lenders = {ours.node: theirs for theirs, ours in state}
 
-    def borrow(x: torch.Tensor) -> Tensor:
+    def argument(x: torch.Tensor) -> Tensor:
         if x.dtype in (torch.bfloat16, torch.float16) and torch.is_autocast_enabled("cpu"):
             x = x.float()
-        arguments.append((x, _borrow(x)))
-        return arguments[-1][1]
+        ours = borrow(x := realised(x))
+        lenders[ours.node] = x
+        return ours
 
-    # Torch's checkpoints restore torch's generator, to draw the same dropout again.
-    with grad_mode(torch.is_grad_enabled()), seeded_by(_torch_seed):
-        args, kwargs = _replace((args, kwargs), torch.Tensor, borrow)
+    outputs: list[Tensor] = []
+    with as_in_torch():
+        args, kwargs = replaced((args, kwargs), torch.Tensor, argument)
         answer = fn(*args, **kwargs)
-        _replace(answer, Tensor, outputs.append)
-        if not outputs:
-            return answer
-        inputs = [theirs for theirs, _ in (*arguments, *state)]
-        tape = _Tape.of(outputs, [ours for _, ours in arguments], [ours for _, ours in state])
-        pending: dict[Tensor, np.ndarray] = {}
-        results = iter(_Bridge.apply(tape, pending, _anchor(pending), *inputs))
-    return _replace(answer, Tensor, lambda _: next(results))
-
-
-def _torch_seed() -> int:
-    return int(torch.randint(2**63 - 1, (), device="cpu"))
-
-
-def _replace(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
-    """`value` with each `kind` in it converted. A container that holds none is left as it is."""
-    if isinstance(value, kind):
-        return convert(value)
-    if not isinstance(value, tuple | list | dict):
-        return value
-    old = list(value.values() if isinstance(value, dict) else value)
-    new = [_replace(item, kind, convert) for item in old]
-    if all(a is b for a, b in zip(old, new)):
-        return value
-    if isinstance(value, dict):
-        return dict(zip(value, new))
-    return getattr(value, "_make", type(value))(new)  # A named tuple has `_make`.
-
-
-class _Tape(np.ndarray):
-    """What `backward` needs of one call, attached to an array that holds only its number.
-
-    Torch saves a tensor on that array. So our tape lives as long as torch's saved tensors: it is
-    freed by `backward` unless `retain_graph` is set, and a checkpoint drops and recomputes it.
-    """
-
-    outputs: list[Tensor]
-    arguments: list[Tensor]
-    state: list[Tensor]
-
-    @classmethod
-    def of(cls, outputs: list[Tensor], arguments: list[Tensor], state: list[Tensor]) -> Self:
-        number = next(_tape_numbers)
-        tape = _tapes[number] = np.array(number, np.int64).view(cls)
-        tape.outputs, tape.arguments, tape.state = outputs, arguments, state
-        return tape
-
-
-_tapes: weakref.WeakValueDictionary[int, _Tape] = weakref.WeakValueDictionary()
-_tape_numbers = itertools.count()
-
-
-class _Bridge(torch.autograd.Function):
-    """One entry on torch's tape for the whole of mpgraph's."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, tape: _Tape, pending: dict[Tensor, np.ndarray], anchor: Any, *inputs: torch.Tensor
-    ) -> tuple[torch.Tensor, ...]:
-        results = tuple(torch.from_numpy(bulk.copy(out.data)) for out in tape.outputs)
-        constants = (r for r, out in zip(results, tape.outputs) if not out.requires_grad)
-        ctx.mark_non_differentiable(*constants)
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(torch.from_numpy(tape), *inputs)
-        ctx.pending = pending
-        return results
-
-    @staticmethod
-    def backward(ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise NotImplementedError("mpgraph has no second derivatives: drop create_graph=True.")
-        # This raises if an input, whose memory the tape shares, was written to.
-        number, *_ = ctx.saved_tensors
-        tape = _tapes.get(int(number))
-        if tape is None:
-            raise RuntimeError(
-                "A saved_tensors_hooks has moved the saved tensors of an mpgraph call, which frees "
-                "its tape. Make the call outside the hooks, or use torch.utils.checkpoint."
-            )
-        found = _gradients(tape.outputs, [None if g is None else _borrow(g).data for g in grads])
-        for_torch = [found.pop(leaf, None) for leaf in tape.arguments]
-        # A Parameter with two names is one input twice, and gets its gradient once.
-        for_state = dict(found)
-        for_torch += [for_state.pop(leaf, None) for leaf in tape.state]
-        ctx.pending.clear()
-        ctx.pending.update((leaf, bulk.copy(grad)) for leaf, grad in found.items())
-        tensors = (None if grad is None else torch.from_numpy(grad) for grad in for_torch)
-        return None, None, torch.empty(0, device="cpu"), *tensors
-
-
-def _anchor(pending: dict[Tensor, np.ndarray]) -> torch.Tensor:
-    """An empty input that stands for mpgraph's own parameters, whose gradients are `pending`.
-
-    When torch adds to its `.grad`, as `backward` does and `autograd.grad` does not, so do we.
-    """
-
-    def accumulate(_: torch.Tensor) -> None:
-        while pending:
-            leaf, grad = pending.popitem()
-            leaf.grad = grad if leaf.grad is None else leaf.grad + grad
-
-    anchor = torch.empty(0, device="cpu", requires_grad=True)
-    anchor.register_post_accumulate_grad_hook(accumulate)
-    return anchor
-
-
-def _gradients(outputs: list[Tensor], seeds: list[np.ndarray | None]) -> dict[Tensor, np.ndarray]:
-    """The gradient of each leaf behind `outputs`, with every `.grad` left as it was."""
-    pairs = [(out, seed_for(out, g)) for out, g in zip(outputs, seeds) if g is not None]
-    return dict(leaf_gradients([out for out, _ in pairs], [seed for _, seed in pairs]))
+        replaced(answer, Tensor, outputs.append)
+        results = iter(export([x.node for x in outputs], lenders))
+    return replaced(realised(answer), Tensor, lambda _: next(results))

@@ -1,0 +1,260 @@
+"""PyG's layers, fused. Their own code runs as it is, but `x_j` and `x_i` arrive as Deferreds."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import MessagePassing, aggr
+
+from mpgraph.compiler import report
+from mpgraph.csr import Topology
+from mpgraph.runtime import current_backend
+from mpgraph.tensor import EdgeValue, grad_mode
+from mpgraph.torch.bridge import Lenders, on_torchs_threads, replaced
+from mpgraph.torch.deferred import (
+    Deferred,
+    as_edge_rows,
+    defer,
+    on_edges,
+    realise,
+    realised,
+    realising_leftovers,
+    to_front,
+    value_of,
+)
+from mpgraph.torch.edges import RecentGraphs, end_of, in_round
+from mpgraph.torch.inputs import Bypassed, mode_obstacle, obstacle, sharing_leaves
+from mpgraph.torch.scatters import reduce_as_torch
+
+# With fewer numbers on its edges, torch is done with a round before we have planned it.
+LEAST_NUMBERS = 1 << 18
+REDUCERS = {
+    aggr.SumAggregation: "sum",
+    aggr.MeanAggregation: "mean",
+    aggr.MaxAggregation: "max",
+    aggr.MinAggregation: "min",
+}
+HOOKS = [
+    f"_{step}_forward_{kind}"
+    for step in ("propagate", "message", "aggregate", "edge_update")
+    for kind in ("hooks", "pre_hooks")
+]
+_calling: ContextVar["FusedLayer | None"] = ContextVar("calling", default=None)
+_returns_weights = ContextVar("returns_weights", default=False)
+
+
+def fuse_layers(model: torch.nn.Module) -> None:
+    graphs = RecentGraphs()
+    for layer in model.modules():
+        if isinstance(layer, MessagePassing):
+            layer.__class__ = _fused_class(getattr(layer, "plain_class", type(layer)))
+            layer._recent_graphs = graphs
+
+
+@functools.cache
+def _fused_class(plain: type) -> type:
+    members = {"plain_class": plain, "__module__": plain.__module__, "__doc__": plain.__doc__}
+    return type(plain)(plain.__name__, (FusedLayer, plain), members)
+
+
+def _new_fused(plain: type) -> Any:
+    return object.__new__(_fused_class(plain))
+
+
+def _as_round(name: str) -> property:
+    """PyG's explainer assigns to `layer.propagate`, which would hide a method."""
+
+    def get(layer: Any) -> Callable[..., Any]:
+        plain = vars(layer).get(name) or getattr(super(FusedLayer, layer), name)
+        return functools.partial(layer._round, name, plain)
+
+    return property(get, lambda layer, plain: vars(layer).update({name: plain}))
+
+
+class FusedLayer:
+    """Goes in front of a layer's own class, whose members it uses."""
+
+    propagate, edge_updater = _as_round("propagate"), _as_round("edge_updater")
+
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        """`type(layer)(...)` makes an unfused layer, since PyG inspects a new layer's methods."""
+        self.__class__ = self.plain_class
+        self.__class__.__init__(self, *args, **kwargs)
+
+    def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
+        return _new_fused, (self.plain_class,), self.__getstate__()
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """PyG would put a `propagate` of its own into this class."""
+
+    def __prepare_scriptable__(self: Any) -> Any:
+        plain = object.__new__(self.plain_class)
+        plain.__setstate__({k: v for k, v in vars(self).items() if k != "_recent_graphs"})
+        return plain
+
+    @torch.compiler.disable
+    def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with _call_of(self, bool(kwargs.get("return_attention_weights"))):
+            given = (*args, *kwargs.values())
+            edge_index = next(filter(_is_edge_index, given), None)
+            if edge_index is not None and len(given) > 2:
+                mark = functools.partial(self._marked_if_wide, edge_index.shape[1])
+                args = (*args[:1], *map(mark, args[1:]))
+                kwargs = {key: mark(x) for key, x in kwargs.items()}
+                del mark
+            del given
+            out = realised(super().__call__(*args, **kwargs))  # type: ignore[misc]
+            del args, kwargs  # Or they would count as leftovers.
+        return out
+
+    def _marked_if_wide(self: Any, num_edges: int, x: Any) -> Any:
+        """A layer may run a network on its edge features before it propagates, as SchNet does."""
+        if not (_has_edge_rows(x, num_edges) and x.is_floating_point() and x.ndim > 1):
+            return x
+        is_fused = _is_worth_it(x.numel()) and not self._obstacle([x])
+        return as_edge_rows(x) if is_fused else x
+
+    def _obstacle(self: Any, tensors: list[torch.Tensor]) -> str:
+        if self.explain:
+            return "PyG's explainer is on"
+        if any(getattr(self, name) for name in HOOKS):
+            return "it has hooks"
+        return mode_obstacle() or next(filter(None, map(obstacle, tensors)), "")
+
+    @torch.compiler.disable
+    def _round(self: Any, step: str, plain: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
+        if _calling.get() is not self:  # It was called directly, and not from `forward`.
+            with _call_of(self, returns_weights=False):
+                return realised(self._round(step, plain, edge_index, *args, **kwargs))
+        names = self._user_args if step == "propagate" else self._edge_user_args
+        edges = self._edges_to_fuse(step, names, edge_index, args, kwargs)
+        if edges is None:
+            with in_round(None):
+                return plain(edge_index, *args, **realised(kwargs))
+        if isinstance(edge_index, EdgeIndex):
+            kwargs["size"], edge_index = edge_index.sparse_size(), edge_index.as_tensor()
+        for name in names:
+            x = kwargs.get(name)
+            if _has_edge_rows(x, edges.num_edges) and (x.ndim > 1 or x.dtype == torch.int64):
+                kwargs[name] = as_edge_rows(x)
+        with in_round(edges, edge_index, self.flow == "target_to_source"):
+            out = plain(edge_index, **kwargs)
+        return realised(out) if _returns_weights.get() else out
+
+    def _edges_to_fuse(
+        self: Any, step: str, names: list[str], edge_index: Any, args: Any, kwargs: dict[str, Any]
+    ) -> Topology | None:
+        """None if this round runs in torch. `mp.explain` is told why."""
+        tensors: list[torch.Tensor] = []
+        replaced(kwargs, torch.Tensor, tensors.append)
+        size = kwargs.get("size")
+        if isinstance(edge_index, EdgeIndex):
+            size, edge_index = edge_index.sparse_size(), edge_index.as_tensor()
+        edges, reason = None, "its adjacency is sparse"
+        if _is_edge_index(edge_index) and not args:
+            sizes, width = self._sizes(names, size, edge_index.shape[1], kwargs)
+            is_begun = any(type(x) is Deferred and x.is_waiting() for x in tensors)
+            if not (is_begun or _is_worth_it(edge_index.shape[1] * width)):
+                return None
+            reason = self._obstacle([edge_index, *tensors])
+            if not reason and edge_index.shape[1] > 1 and sizes:
+                src, dst = edge_index.numpy()[:: -1 if self.flow == "target_to_source" else 1]
+                edges = self._recent_graphs.find(src, dst, *sizes)
+            reason = reason or "it has no edges, no node features, or ids out of range"
+        if edges is None:
+            report.add_in_torch(
+                f"{type(self).__name__}.{step}", "it got its size by position" if args else reason
+            )
+        return edges
+
+    def _sizes(
+        self: Any, names: list[str], size: Any, num_edges: int, kwargs: dict[str, Any]
+    ) -> tuple[tuple[int, int] | None, int]:
+        """As PyG counts the sources and destinations. Then the numbers that an edge gets."""
+        counts, width = list(size or (None, None)), 0
+        src_row = int(self.flow == "target_to_source")
+        for name in names:
+            if name[-2:] not in ("_i", "_j"):
+                x = kwargs.get(name)
+                width += x.numel() // num_edges if _has_edge_rows(x, num_edges) else 0
+                continue
+            x = kwargs.get(name[:-2])
+            for row, rows in enumerate(x if isinstance(x, tuple | list) else (x, x)):
+                is_read = row == (src_row if name[-1] == "j" else 1 - src_row)
+                if isinstance(rows, torch.Tensor) and (is_read or rows is not x) and row < 2:
+                    if not -rows.ndim <= self.node_dim < rows.ndim:
+                        return None, 0
+                    counts[row] = rows.size(self.node_dim) if counts[row] is None else counts[row]
+                    width += is_read * rows.numel() // max(counts[row], 1)
+        src, dst = counts[src_row], counts[1 - src_row]
+        if src is None and dst is None:
+            return None, 0
+        return (dst if src is None else src, src if dst is None else dst), width
+
+    def _index_select(self: Any, src: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+        src, at = realised(src), end_of(index)
+        axis = self.node_dim % src.ndim
+        if at is None or src.size(axis) != at.edges.num_nodes[at.end] or obstacle(src):
+            return super()._index_select(src, index)  # type: ignore[misc]
+        lenders: Lenders = {}
+        with grad_mode(torch.is_grad_enabled()):
+            table = value_of(src, lenders)
+            rows = defer(EdgeValue.of(to_front(table, axis), at.edges, at.end), lenders, axis)
+        copy = table.node.owner.lender
+        rows.source = lambda: copy.index_select(axis, index)
+        return rows
+
+    def aggregate(self: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """The plain reductions skip PyG's code for them, which takes longer to follow."""
+        how, at = self._plain_reducer(), end_of(kwargs.get("index"))
+        if how and at and type(inputs) is Deferred and inputs.is_waiting():
+            counts = at.edges.num_edges, at.edges.num_nodes[at.end]
+            fits = (inputs.size(inputs.axis), kwargs.get("dim_size")) == counts
+            if fits and inputs.axis == self.node_dim % inputs.ndim and inputs.is_floating_point():
+                with grad_mode(torch.is_grad_enabled()):
+                    value = on_edges(value_of(inputs, {}), at.edges)
+                    rows = reduce_as_torch(value, at.end, how)
+                inputs.is_used = True
+                return realise(defer(rows, None, inputs.axis))
+        return realised(super().aggregate(inputs, *args, **kwargs))  # type: ignore[misc]
+
+    def _plain_reducer(self: Any) -> str | None:
+        module = self.aggr_module
+        how = REDUCERS.get(type(module))
+        is_own = self.plain_class.aggregate is not MessagePassing.aggregate
+        return (
+            None if not how or is_own or module._forward_hooks or module._forward_pre_hooks else how
+        )
+
+
+@contextmanager
+def _call_of(layer: FusedLayer, returns_weights: bool) -> Iterator[None]:
+    tokens = _calling.set(layer), _returns_weights.set(returns_weights)
+    try:
+        with on_torchs_threads(), sharing_leaves(), realising_leftovers():
+            yield
+    finally:
+        _calling.reset(tokens[0])
+        _returns_weights.reset(tokens[1])
+
+
+def _is_edge_index(x: Any) -> bool:
+    if type(x) not in (torch.Tensor, EdgeIndex) or x.layout != torch.strided:
+        return False
+    return x.ndim == 2 and len(x) == 2 and x.dtype in (torch.int64, torch.int32)
+
+
+def _has_edge_rows(x: Any, num_edges: int) -> bool:
+    return type(x) in (torch.Tensor, torch.nn.Parameter, Bypassed) and x.shape[:1] == (
+        num_edges,
+    ) != (0,)
+
+
+def _is_worth_it(numbers: int) -> bool:
+    """Within `mp.explain` all sizes are, so that a small example shows what a large one would run."""
+    backend = current_backend()
+    return numbers >= LEAST_NUMBERS or backend != "auto" or bool(report.active())
