@@ -9,6 +9,7 @@ from mpgraph.autograd import ops
 from mpgraph.csr.ids import as_count
 from mpgraph.csr.segments import Segments
 from mpgraph.tensor import EdgeValue, Tensor, as_tensor
+from mpgraph.tensor.foreign import is_torch, torch_side
 from mpgraph.tensor.memory import is_frozen
 from mpgraph.tensor.reducing import reduce_now, softmax_at
 
@@ -27,13 +28,17 @@ def _segments(segment_ids: Any, num_segments: int | None = None) -> Segments:
     return _checked[key]
 
 
-def _rows(data: Any, segments: Segments, keep: bool = True) -> Tensor:
-    data = as_tensor(data, keep)
-    if data.shape[:1] != (segments.num_edges,):
+def check_rows(shape: tuple[int, ...], segments: Segments) -> None:
+    if shape[:1] != (segments.num_edges,):
         raise ValueError(
-            f"The data has shape {data.shape}, but there are {segments.num_edges} segment ids; "
+            f"The data has shape {tuple(shape)}, but there are {segments.num_edges} segment ids; "
             "give one id for each row."
         )
+
+
+def _rows(data: Any, segments: Segments, keep: bool = True) -> Tensor:
+    data = as_tensor(data, keep)
+    check_rows(data.shape, segments)
     return data.built("a segment function regroups it") if isinstance(data, EdgeValue) else data
 
 
@@ -55,6 +60,10 @@ def segment_pool(
     The ids need not be sorted. There are `num_segments` rows, by default the largest id + 1.
     `name` is PGL's and is ignored.
     """
+    if is_torch(data):
+        return torch_side().call(
+            segment_pool, data, segment_ids, pool_type, num_segments=num_segments
+        )
     return reduce_now(_as_edges(data, _segments(segment_ids, num_segments)), "dst", pool_type)
 
 
@@ -77,6 +86,8 @@ segment_min = _segment_reducer("min")
 
 def segment_softmax(data: Any, segment_ids: Any) -> Tensor:
     """The softmax over the rows that share an id, for each column. The ids need not be sorted."""
+    if is_torch(data):
+        return torch_side().call(segment_softmax, data, segment_ids)
     weights = softmax_at(_as_edges(data, _segments(segment_ids)), "dst")
     return weights.built("it is segment_softmax's result")
 
@@ -97,6 +108,8 @@ def segment_padding(data: Any, segment_ids: Any) -> tuple[Tensor, Tensor, Tensor
     Returns:
         The `[segments, longest, ...]` array, each segment's length, and each row's two indices.
     """
+    if is_torch(data):
+        return torch_side().call(segment_padding, data, segment_ids)
     segments, lengths, ids, places = _sorted_segments(segment_ids)
     rows, longest = _rows(data, segments), int(lengths.max(initial=0))
     flat = ops.scatter(
@@ -120,6 +133,10 @@ def segment_topk(
     `min_score`, the rows that score above it are kept instead, in their order, and always the best.
     With `return_index`, the indices of the kept rows are returned too.
     """
+    if is_torch(x):
+        return torch_side().call(
+            segment_topk, x, scores, segment_ids, ratio, min_score, return_index
+        )
     segments, lengths, ids, places = _sorted_segments(segment_ids)
     values = _rows(scores, segments).data
     if values.size != len(ids):

@@ -1,10 +1,12 @@
 """The sending side: the `src`, `dst` and `edge` that a send function gets."""
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from functools import partial
 from typing import Any
 
 from mpgraph.csr import Topology
 from mpgraph.tensor import EdgeValue, Tensor, as_tensor
+from mpgraph.tensor.foreign import is_torch, torch_side
 
 
 def _sendable(feature: Any, what: str, keep: bool = True) -> Tensor:
@@ -18,37 +20,34 @@ def on_edges(
     feature: Any, topology: Topology, end: str | None, what: str, label: str = "", keep: bool = True
 ) -> EdgeValue:
     """A feature of the nodes at `end`, or with None of the edges, as each edge sees it."""
+    if is_torch(feature):
+        return torch_side().call(on_edges, feature, topology, end, what, label)
     tensor = _sendable(feature, what, keep)
+    if not (isinstance(tensor, EdgeValue) and end is None):
+        check_rows(tensor.shape, topology, end, what)
+    return EdgeValue.of(tensor, topology, end, label)
+
+
+def check_rows(shape: tuple[int, ...], topology: Topology, end: str | None, what: str) -> None:
     count = topology.num_edges if end is None else topology.num_nodes[end]
-    if tensor.shape[:1] != (count,) and not (isinstance(tensor, EdgeValue) and end is None):
+    if shape[:1] != (count,):
         things, hint = (
             ("edges", "per-node values go in node_feats")
             if end is None
             else ("nodes", "per-edge values go in edge_feat")
         )
         raise ValueError(
-            f"{what} has shape {tensor.shape}, but the graph has {count} {things} and it needs a "
+            f"{what} has shape {tuple(shape)}, but the graph has {count} {things} and it needs a "
             f"row for each; {hint}, and the send function can use shared ones directly."
         )
-    return EdgeValue.of(tensor, topology, end, label)
 
 
 class EdgeFeatures(MutableMapping[Any, Any]):
-    """Features as edge values. Each is checked, and copied if need be, only when it is read.
+    """Features as edge values. Each is checked, and copied if need be, only when it is read."""
 
-    `tensors` lets both ends share the copy of a feature.
-    """
-
-    def __init__(
-        self,
-        features: Mapping[Any, Any],
-        topology: Topology,
-        end: str | None,
-        name: str,
-        tensors: dict[int, Any],
-    ) -> None:
+    def __init__(self, features: Mapping[Any, Any], name: str, convert: Callable[..., Any]) -> None:
         self._entries, self._unread = dict(features), set(features)
-        self._topology, self._end, self._name, self._tensors = topology, end, name, tensors
+        self._name, self._convert = name, convert
 
     def __getitem__(self, key: Any) -> Any:
         if key not in self._entries:
@@ -56,10 +55,7 @@ class EdgeFeatures(MutableMapping[Any, Any]):
                 f"{self._name} has no {key!r}; it has {list(self._entries) or 'no features'}."
             )
         if key in self._unread:
-            what = f"{self._name}[{key!r}]"
-            self[key] = as_argument(
-                self._entries[key], self._topology, self._end, what, self._tensors, str(key)
-            )
+            self[key] = self._convert(self._entries[key], f"{self._name}[{key!r}]", str(key))
         return self._entries[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -89,20 +85,32 @@ class EdgeFeatures(MutableMapping[Any, Any]):
         return {key: self[key] for key, kind in kinds.items() if kind in "biufc"}
 
 
-def as_argument(
-    features: Any,
+def send_arguments(
+    topology: Topology, src: Any, dst: Any, edge: Any, spread: Callable[..., Any] = on_edges
+) -> tuple[Any, Any, Any]:
+    """For each, a mapping of edge values for a mapping of features, or a bare one for an array."""
+    shared: tuple[Topology, Callable[..., Any], dict[int, Any]] = topology, spread, {}
+    return (
+        _as_argument(*shared, "src", src, "src_feat", "x"),
+        _as_argument(*shared, "dst", dst, "dst_feat", "x"),
+        _as_argument(*shared, None, edge, "edge_feat", "w"),
+    )
+
+
+def _as_argument(
     topology: Topology,
+    spread: Callable[..., Any],
+    copies: dict[int, Any],
     end: str | None,
+    features: Any,
     what: str,
-    tensors: dict[int, Any],
-    label: str = "",
+    label: str,
 ) -> Any:
-    """A mapping of edge values for a mapping of features, and a bare one for a bare array."""
+    """`copies` lets both ends share the copy of an array."""
     if isinstance(features, Mapping):
-        return EdgeFeatures(features, topology, end, what, tensors)
-    label = label or ("w" if end is None else "x")
-    if isinstance(features, Tensor):
-        return on_edges(features, topology, end, what, label)
-    if id(features) not in tensors:  # It is held too, so that its id is not reused.
-        tensors[id(features)] = _sendable(features, what), features
-    return on_edges(tensors[id(features)][0], topology, end, what, label)
+        return EdgeFeatures(features, what, partial(_as_argument, topology, spread, copies, end))
+    if not (isinstance(features, Tensor) or is_torch(features)):
+        if id(features) not in copies:  # It is held too, so that its id is not reused.
+            copies[id(features)] = _sendable(features, what), features
+        features = copies[id(features)][0]
+    return spread(features, topology, end, what, label)

@@ -1,5 +1,6 @@
 """The receiving side: what a reducer gets, and how its result becomes a row for every node."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -14,6 +15,7 @@ from mpgraph.compiler.run import compute
 from mpgraph.compiler.walk import walk_of
 from mpgraph.csr import Topology
 from mpgraph.tensor import EdgeValue, Tensor, as_tensor
+from mpgraph.tensor.foreign import Function, is_torch, torch_in, torch_side
 from mpgraph.tensor.reducing import over_inbox, reduced, softmax_at, with_fill
 from mpgraph.tensor.tensor import as_operands, holder
 
@@ -29,13 +31,27 @@ def as_edge_value(value: Any, topology: Topology, what: str, keep: bool = True) 
     if value is None or callable(value):
         raise TypeError(f"{what} is {value!r}; expected a value with a row for each edge.")
     tensor = as_tensor(value, keep)
-    if tensor.shape[:1] != (topology.num_edges,):
+    check_edge_rows(tensor.shape, topology, what)
+    return EdgeValue.of(tensor, topology)
+
+
+def check_edge_rows(shape: tuple[int, ...], topology: Topology, what: str) -> None:
+    if shape[:1] != (topology.num_edges,):
         raise ValueError(
-            f"{what} has shape {tensor.shape}, but the graph has {topology.num_edges} edges and it "
+            f"{what} has shape {tuple(shape)}, but the graph has {topology.num_edges} edges and it "
             "needs a row for each. Node rows reach the edges through send(), and reduced rows "
             "through msg.edge_expand()."
         )
-    return EdgeValue.of(tensor, topology)
+
+
+def _takes_torch(method: Function) -> Function:
+    @functools.wraps(method)
+    def call(receiver: "Receiver", msg: Any, *args: Any, **options: Any) -> Any:
+        if is_torch(msg):
+            return torch_side().call(method, receiver, msg, *args, **options)
+        return method(receiver, msg, *args, **options)
+
+    return call  # type: ignore[return-value]
 
 
 class Receiver:
@@ -45,6 +61,7 @@ class Receiver:
     _end: str
     _float: np.dtype
     _expanded: dict[Node, Node]  # For a reduced value, its form for all nodes.
+    _torch: Any = None  # One of the messages, if they are torch's.
 
     def _start(self, topology: Topology, end: str, dtype: np.dtype) -> None:
         self._topology, self._end, self._float, self._expanded = topology, end, dtype, {}
@@ -58,6 +75,13 @@ class Receiver:
     def degree(self) -> Tensor:
         """How many messages each of `nodes` receives: a column, in the messages' dtype."""
         degree = walk_of(self._topology, self._end).degree[self.nodes, None]
+        if self._torch is not None:
+            is_float = self._torch.is_floating_point()
+            return (
+                self._torch.new_tensor(degree)
+                if is_float
+                else self._torch.new_tensor(degree).float()
+            )
         return Tensor.borrow(degree.astype(np.promote_types(self._float, np.float32)))
 
     def _edges(self, value: Any) -> EdgeValue:
@@ -73,6 +97,17 @@ class Receiver:
         self._expanded[rows] = everyone
         return holder(rows)
 
+    def _check_rows(self, shape: tuple[int, ...], what: str) -> None:
+        walk = walk_of(self._topology, self._end)
+        if shape[:1] != walk.receivers.shape:
+            raise ValueError(
+                f"{what} has shape {tuple(shape)}, but needs a row for each of the "
+                f"{len(walk.receivers)} nodes that receive something (the graph has "
+                f"{walk.num_rows}). Reduce per-edge values with msg.reduce_sum(value), and pick "
+                "node rows with x[msg.nodes]."
+            )
+
+    @_takes_torch
     def _all_rows(self, rows: Any, what: str, fill: float = 0) -> Tensor:
         """`rows`, with `fill` for the nodes that receive nothing."""
         if isinstance(rows, EdgeValue):
@@ -81,13 +116,7 @@ class Receiver:
                 "it, as in msg.reduce_sum(value). An edge value in a dict or tuple is passed on."
             )
         rows, walk = as_tensor(rows), walk_of(self._topology, self._end)
-        if rows.shape[:1] != walk.receivers.shape:
-            raise ValueError(
-                f"{what} has shape {rows.shape}, but needs a row for each of the "
-                f"{len(walk.receivers)} nodes that receive something (the graph has "
-                f"{walk.num_rows}). Reduce per-edge values with msg.reduce_sum(value), and pick "
-                "node rows with x[msg.nodes]."
-            )
+        self._check_rows(rows.shape, what)
         [node] = as_operands([rows])
         if rows.node in self._expanded:
             [node] = as_operands([holder(self._expanded[rows.node])])
@@ -95,6 +124,7 @@ class Receiver:
             node = ops.scatter(node, leaf(walk.receivers), shape=(walk.num_rows, *rows.shape[1:]))
         return holder(with_fill(node, Inbox.of(self._topology, self._end), fill))
 
+    @_takes_torch
     def reduce(self, msg: Any, pool_type: str | Reducer = "sum") -> Tensor:
         """Combine each node's edges by a Reducer, or by a reducer's name as in `recv`."""
         return self._receiving_rows(reduced(self._edges(msg), self._end, pool_type))
@@ -115,18 +145,22 @@ class Receiver:
         """The minimum over each node's edges. At a tie, the first edge gets the gradient."""
         return self.reduce(msg, "min")
 
+    @_takes_torch
     def reduce_softmax(self, msg: Any) -> Tensor:
         """A weight for each edge. A node's weights sum to 1, or to 0 if all its scores are -inf."""
         return softmax_at(self._edges(msg), self._end)
 
+    @_takes_torch
     def reduce_var(self, msg: Any) -> Tensor:
         """The variance over each node's edges, dividing by their number."""
         return self._statistic(msg, Inbox.variance)
 
+    @_takes_torch
     def reduce_std(self, msg: Any) -> Tensor:
         """The square root of `reduce_var`. Where it is 0, so is its gradient."""
         return self._statistic(msg, lambda inbox, x: ops.flat_sqrt(inbox.variance(x)))
 
+    @_takes_torch
     def reduce_logsumexp(self, msg: Any) -> Tensor:
         """log(sum(exp(msg))) over each node's edges, without overflow."""
         return self._statistic(msg, Inbox.logsumexp)
@@ -134,6 +168,7 @@ class Receiver:
     def _statistic(self, msg: Any, function: Callable[[Inbox, Node], Node]) -> Tensor:
         return self._receiving_rows(over_inbox(self._edges(msg).as_float(), self._end, function))
 
+    @_takes_torch
     def edge_expand(self, msg: Any) -> Tensor:
         """Give each edge the row of the node that receives it."""
         everyone = self._all_rows(msg, "The value given to edge_expand")
@@ -149,6 +184,7 @@ class Message(Receiver, Mapping[Any, Any]):
             x.dtype for x in messages.values() if isinstance(x, Tensor) and x.dtype.kind == "f"
         ]
         self._start(topology, end, min(floats, default=np.dtype(np.float32)))
+        self._torch = torch_in(self._messages)
 
     def __getitem__(self, key: Any) -> Any:
         if key not in self._messages:
@@ -166,7 +202,7 @@ class Message(Receiver, Mapping[Any, Any]):
 
     def __repr__(self) -> str:
         entries = ", ".join(
-            f"{k!r}: {f'{x.dtype}{list(x.shape)}' if isinstance(x, Tensor) else '{...}'}"
+            f"{k!r}: {f'{x.dtype}{list(x.shape)}' if hasattr(x, 'shape') else '{...}'}"
             for k, x in self.items()
         )
         return f"Message({{{entries}}}, received by {len(self.nodes)} nodes at {self._end})"
@@ -183,11 +219,16 @@ class BareMessage(Receiver, EdgeValue):
 def receive(
     messages: Any, reducer: Callable[[Any], Any], topology: Topology, end: str, fill: float
 ) -> Any:
-    kind: Any = Message if isinstance(messages, Mapping) else BareMessage
-    receiver = kind(messages, topology, end)
+    receiver: Any
+    if is_torch(messages):
+        receiver = Message({"": messages}, topology, end)
+        argument = torch_side().with_reductions(messages, receiver)
+    else:
+        kind: Any = Message if isinstance(messages, Mapping) else BareMessage
+        receiver = argument = kind(messages, topology, end)
     token = _receiving.set(receiver)
     try:
-        answer = reducer(receiver)
+        answer = reducer(argument)
     except ValueError as error:
         # NumPy's own words for mixing reduced rows with a row for every node say nothing of why.
         rows, everyone = len(receiver.nodes), topology.num_nodes[end]
@@ -199,20 +240,22 @@ def receive(
         raise
     finally:
         _receiving.reset(token)
-    results: list[Node] = []
+    results: list[Any] = []
     completed = _completed(answer, receiver, fill, results, is_inside=False)
-    compute(results)  # Together, so that they share their passes over the edges.
+    if receiver._torch is not None or torch_in(results) is not None:
+        return torch_side().finished(completed, results)
+    compute([x.node for x in results])  # Together, so that they share their passes over the edges.
     return completed
 
 
 def _completed(
-    part: Any, receiver: Receiver, fill: float, results: list[Node], is_inside: bool = True
+    part: Any, receiver: Receiver, fill: float, results: list[Any], is_inside: bool = True
 ) -> Any:
     """A reducer's result, or a part of it, with a row for every node. Those go in `results` too."""
-    if isinstance(part, Tensor):
-        if not (is_inside and isinstance(part, EdgeValue)):
+    if isinstance(part, Tensor) or is_torch(part):
+        if not (is_inside and _is_per_edge(part, receiver)):
             part = receiver._all_rows(part, "The reducer's result", fill)
-            results.append(part.node)
+            results.append(part)
         return part
     if part is None:
         raise TypeError(
@@ -229,6 +272,14 @@ def _completed(
             _completed(x, receiver, fill, results) for x in part
         )
     return _completed(as_tensor(part), receiver, fill, results)
+
+
+def _is_per_edge(part: Any, receiver: Receiver) -> bool:
+    """Of a torch tensor that has its values, only the length tells."""
+    if getattr(getattr(part, "value", part), "is_per_edge", False):
+        return True
+    num_edges = receiver._topology.num_edges
+    return is_torch(part) and part.shape[:1] == (num_edges,) and num_edges != len(receiver.nodes)
 
 
 def _current(name: str) -> Receiver:

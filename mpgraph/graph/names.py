@@ -22,7 +22,8 @@ def captured_names(functions: list[Any]) -> dict[Tensor, str]:
         if isinstance(x, Tensor):
             names[x] = name
         if inspect.ismethod(getattr(x, "named_parameters", None)):
-            names |= {parameter: f"{name}.{key}" for key, parameter in x.named_parameters()}
+            ours = [(key, p) for key, p in x.named_parameters() if isinstance(p, Tensor)]
+            names |= {parameter: f"{name}.{key}" for key, parameter in ours}
     return names
 
 

@@ -10,10 +10,11 @@ from mpgraph.autograd.reducers import Reducer
 from mpgraph.compiler.walk import walk_of
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count
-from mpgraph.graph.inputs import EdgeFeatures, as_argument, on_edges
-from mpgraph.graph.message import as_edge_value, receive
+from mpgraph.graph.inputs import EdgeFeatures, on_edges, send_arguments
+from mpgraph.graph.message import as_edge_value, check_edge_rows, receive
 from mpgraph.graph.names import name_captured
 from mpgraph.tensor import EdgeValue, Tensor, grad_enabled
+from mpgraph.tensor.foreign import is_torch, torch_in, torch_side
 from mpgraph.tensor.functions import concat
 from mpgraph.tensor.reducing import reduce_now, reducer_name, softmax_at
 
@@ -74,12 +75,10 @@ class MessagePassing:
         dst = self.dst_node_feat if dst is None else dst
         edge = self.edge_feat if edge is None else edge
         name_captured(function)
-        copies: dict[int, Any] = {}
-        messages = function(
-            as_argument(src, self.topology, "src", "src_feat", copies),
-            as_argument(dst, self.topology, "dst", "dst_feat", copies),
-            as_argument(edge, self.topology, None, "edge_feat", copies),
-        )
+        if (model := torch_in(src, dst, edge)) is None:
+            messages = function(*send_arguments(self.topology, src, dst, edge))
+        else:
+            messages = torch_side().send(function, self.topology, (src, dst, edge), model)
         if messages is None:
             raise TypeError(
                 "The send function returned None; return a message, such as {'h': src['h']}."
@@ -87,8 +86,13 @@ class MessagePassing:
         return self._checked(messages)
 
     def _checked(self, messages: Any, what: str = "The message", keep: bool = True) -> Any:
+        if is_torch(messages):
+            check_edge_rows(messages.shape, self.topology, what)
+            return messages
         if isinstance(messages, EdgeValue) or not isinstance(messages, Mapping):
-            if isinstance(messages, tuple | list) and any(isinstance(x, Tensor) for x in messages):
+            if isinstance(messages, tuple | list) and any(
+                isinstance(x, Tensor) or is_torch(x) for x in messages
+            ):
                 raise TypeError(
                     f"{what} is a {type(messages).__name__} of values; "
                     "return one edge value, or a dict of them."
@@ -143,9 +147,7 @@ class MessagePassing:
                     "Pick one, as in recv(msgs[key], ...), or pass a function."
                 )
             [value] = value.values()
-        if how == "softmax":
-            return softmax_at(value, recv_mode)
-        return reduce_now(value, recv_mode, how, fill)
+        return _recv_by_name(value, self.topology, recv_mode, how, fill)
 
     def send_recv(
         self, feature: Any, reduce_func: str | Reducer = "sum", out_size: int | None = None
@@ -154,6 +156,8 @@ class MessagePassing:
 
         `out_size` is the number of rows to return, if not the number of nodes.
         """
+        if is_torch(feature):
+            return torch_side().call(MessagePassing.send_recv, self, feature, reduce_func, out_size)
         value = on_edges(feature, self.topology, "src", "feature", "feature", keep=False)
         return self._resized(reduce_now(value, "dst", reduce_func), out_size)
 
@@ -175,12 +179,15 @@ class MessagePassing:
 
         The feature axes of the two line up from the right.
         """
+        if is_torch(feature) or is_torch(edge_feature):
+            given = feature, edge_feature, message_op, reduce_op, out_size
+            return torch_side().call(MessagePassing.send_ue_recv, self, *given)
         keep = grad_enabled() and any(
             getattr(x, "requires_grad", False) for x in (feature, edge_feature)
         )
         source = on_edges(feature, self.topology, "src", "feature", "feature", keep)
         edge = on_edges(edge_feature, self.topology, None, "edge_feature", "edge_feature", keep)
-        message = _combine(message_op, source, edge)
+        message = combined(message_op, source, edge)
         return self._resized(reduce_now(message, "dst", reduce_op), out_size)
 
     def send_uv(self, src_feature: Any, dst_feature: Any, message_op: str = "add") -> Tensor:
@@ -190,22 +197,36 @@ class MessagePassing:
         """
         src = on_edges(src_feature, self.topology, "src", "src_feature", "src_feature")
         dst = on_edges(dst_feature, self.topology, "dst", "dst_feature", "dst_feature")
-        return _combine(message_op, src, dst)
+        if (model := torch_in(src, dst)) is not None:
+            src, dst = torch_side().like(src, model), torch_side().like(dst, model)
+        return combined(message_op, src, dst)
 
     def _resized(self, out: Tensor, out_size: Any) -> Tensor:
-        # For PGL, a size of 0 or less means that none was given.
-        if out_size is None or (size := as_count(out_size, "out_size", least=-1)) <= 0:
-            return out
-        if size == len(out):
-            return out
+        size = rows_to_keep(self.topology, out_size)
         if size > len(out):
             return concat([out, np.zeros((size - len(out), *out.shape[1:]), out.dtype)])
-        last = walk_of(self.topology, "dst").receivers.max(initial=0)
-        if last >= size:
-            raise ValueError(
-                f"out_size is {size}, but node {last} receives messages, which would be lost."
-            )
-        return out[:size]
+        return out if size == len(out) else out[:size]
+
+
+def rows_to_keep(topology: Topology, out_size: Any) -> int:
+    # For PGL, a size of 0 or less means that none was given.
+    if out_size is None or (size := as_count(out_size, "out_size", least=-1)) <= 0:
+        return topology.num_nodes["dst"]
+    if (
+        size < topology.num_nodes["dst"]
+        and (last := walk_of(topology, "dst").receivers.max(initial=0)) >= size
+    ):
+        raise ValueError(
+            f"out_size is {size}, but node {last} receives messages, which would be lost."
+        )
+    return size
+
+
+def _recv_by_name(value: Any, topology: Topology, end: str, how: Any, fill: float) -> Tensor:
+    if is_torch(value):
+        return torch_side().call(_recv_by_name, value, topology, end, how, fill)
+    value = EdgeValue.of(value, topology)
+    return softmax_at(value, end) if how == "softmax" else reduce_now(value, end, how, fill)
 
 
 def _one_of(**spellings: Any) -> Any:
@@ -238,7 +259,7 @@ def _is_entry(entry: Any) -> bool:
     return isinstance(entry, str) or (isinstance(entry, list | tuple) and len(entry) == 2)
 
 
-def _combine(message_op: str, a: Tensor, b: Tensor) -> EdgeValue:
+def combined(message_op: str, a: Any, b: Any) -> Any:
     if str(message_op).lower() not in MESSAGE_OPS:
         raise ValueError(f"message_op is {message_op!r}; expected one of {', '.join(MESSAGE_OPS)}.")
     ndim = max(a.ndim, b.ndim)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mpgraph.tensor import Tensor, frozen
+from mpgraph.tensor.foreign import torch_in, torch_side
 
 
 class Parameter(Tensor):
@@ -40,6 +41,8 @@ class Module:
     _buffer_names: tuple[str, ...] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if (x := torch_in(*args)) is not None and (x.requires_grad or hasattr(x, "is_deferred")):
+            return torch_side().call(self.forward, *args, **kwargs)
         return self.forward(*args, **kwargs)
 
     def _no_forward(self, *args: Any, **kwargs: Any) -> Any:

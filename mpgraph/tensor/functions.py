@@ -8,6 +8,7 @@ import numpy as np
 
 from mpgraph.autograd import ops, spelling
 from mpgraph.autograd.random import next_seed
+from mpgraph.tensor.foreign import takes_torch
 from mpgraph.tensor.sparse import as_tensor
 from mpgraph.tensor.tensor import Tensor
 
@@ -29,7 +30,7 @@ def _public(op: ops.Op, doc: str) -> Callable[[Any], Tensor]:
 
     function.__name__ = function.__qualname__ = op.name
     function.__doc__ = doc
-    return function
+    return takes_torch(function)
 
 
 exp = _public(ops.exp, "e to the power of x.")
@@ -46,21 +47,25 @@ silu = _public(ops.silu, "x * sigmoid(x).")
 softplus = _public(ops.softplus, "log(1 + exp(x)).")
 
 
+@takes_torch
 def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Tensor:
     """x where it is positive, else `negative_slope * x`."""
     return _call(ops.leaky_relu, x, negative_slope)
 
 
+@takes_torch
 def elu(x: Any, alpha: Any = 1.0) -> Tensor:
     """x where it is positive, else `alpha * (exp(x) - 1)`."""
     return _call(ops.elu, x, alpha)
 
 
+@takes_torch
 def softmax(x: Any, axis: int = -1) -> Tensor:
     """Softmax along an axis. For the softmax over a node's edges, see `Message.reduce_softmax`."""
     return _normalised(ops.softmax, x, axis)
 
 
+@takes_torch
 def log_softmax(x: Any, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     return _normalised(ops.log_softmax, x, axis)
@@ -74,36 +79,42 @@ def _normalised(op: ops.Op, x: Any, axis: int) -> Tensor:
             f"{op.name} over axis {axis} of an edge value of shape {x.shape} compares each score "
             "with itself alone, so every weight is 1. To compare the edges that arrive at a node, "
             "use msg.reduce_softmax(score) in the reducer.",
-            stacklevel=3,
+            stacklevel=4,
         )
     return op(x, axis=axes)
 
 
+@takes_torch
 def maximum(a: Any, b: Any) -> Tensor:
     """The larger of each pair. At a tie, `a` gets the gradient."""
     return _call(ops.maximum, a, b)
 
 
+@takes_torch
 def minimum(a: Any, b: Any) -> Tensor:
     """The smaller of each pair. At a tie, `a` gets the gradient."""
     return _call(ops.minimum, a, b)
 
 
+@takes_torch
 def clip(x: Any, min: Any = None, max: Any = None) -> Tensor:
     """x held between `min` and `max`, either of which may be left out."""
     return spelling.clip(as_tensor(x), min, max)
 
 
+@takes_torch
 def where(condition: Any, a: Any, b: Any) -> Tensor:
     """`a` where the condition holds, else `b`."""
     return _call(ops.where, condition, a, b)
 
 
+@takes_torch
 def concat(tensors: Sequence[Any], axis: int = 0) -> Tensor:
     """Join along an existing axis."""
     return spelling.concat(_several(tensors), axis)
 
 
+@takes_torch
 def stack(tensors: Sequence[Any], axis: int = 0) -> Tensor:
     """Join along a new axis."""
     return spelling.stack(_several(tensors), axis)
@@ -115,11 +126,13 @@ def _several(tensors: Sequence[Any]) -> list[Tensor]:
     return [as_tensor(x) for x in tensors]
 
 
+@takes_torch
 def matmul(a: Any, b: Any) -> Tensor:
     """`a @ b`. A SciPy sparse `a` stays sparse."""
     return spelling.matmul(a, b if isinstance(a, ops.Operand) else as_tensor(b))
 
 
+@takes_torch
 def dropout(x: Any, p: float = 0.5, training: bool = True) -> Tensor:
     """Set each element to 0 with probability `p`, and scale the rest by `1 / (1 - p)`.
 

@@ -21,12 +21,13 @@ from mpgraph.autograd import ops, passing, sparse, text
 from mpgraph.autograd.arrays import as_array
 from mpgraph.autograd.node import INPUT, NUMBERS, Node, build, leaf, opaque, promoted
 from mpgraph.autograd.ops import Kind, Op
-from mpgraph.autograd.spelling import ArrayLike, as_key, stack
+from mpgraph.autograd.spelling import ArrayLike, as_key, clip, stack
 from mpgraph.compiler import report
 from mpgraph.compiler.run import array_of, compute, free_history, gradients
 from mpgraph.csr.ids import LIMIT
 from mpgraph.csr.pattern import entries_of
 from mpgraph.runtime import bulk, current_backend
+from mpgraph.tensor.foreign import TORCH_METHODS, Size, missing_method, takes_dim, torch_side
 from mpgraph.tensor.memory import borrowed, frozen, is_sparse, own_arrays
 
 # How many operations on node rows may wait in a chain. They keep their operands alive, so fewer
@@ -134,6 +135,28 @@ class Tensor(ArrayLike):
     def tolist(self) -> Any:
         return self.data.tolist()
 
+    @property
+    def size(self) -> int:
+        return Size(math.prod(self.shape))
+
+    def std(self, axis: Any = None, **options: Any) -> Any:
+        return np.std(self, axis, **options)
+
+    def var(self, axis: Any = None, **options: Any) -> Any:
+        return np.var(self, axis, **options)
+
+    def clip(self, min: Any = None, max: Any = None) -> "Tensor":
+        return clip(self, min, max)
+
+    def ravel(self) -> "Tensor":
+        return self.flatten()
+
+    def argsort(self, axis: int = -1) -> "Tensor":
+        return Tensor.borrow(self.data.argsort(axis))
+
+    def nonzero(self) -> tuple[np.ndarray, ...]:
+        return self.data.nonzero()
+
     def argmax(self, axis: int | None = None) -> "Tensor":
         return Tensor.borrow(self.data.argmax(axis))
 
@@ -219,6 +242,11 @@ class Tensor(ArrayLike):
             )
         return np.array(self.data, dtype, copy=copy)
 
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """A torch function or module on a Tensor gives a torch tensor, and is fused on edges."""
+        return torch_side().dispatch(func, args, kwargs or {})
+
     def __iadd__(self, other: Any) -> "Tensor":
         self._refuse_step_in_place(other)
         return self + other
@@ -254,6 +282,9 @@ class Tensor(ArrayLike):
             )
         return float(self.item())
 
+    def __index__(self) -> int:
+        return self.data.__index__()
+
     def __int__(self) -> int:
         return int(self.item())
 
@@ -272,6 +303,26 @@ class Tensor(ArrayLike):
         name = type(self).__name__ + "("
         values = np.array2string(self.data, separator=", ", prefix=name)
         return f"{name}{values}, {self.dtype}{', requires_grad=True' * self.requires_grad})"
+
+
+for _name in (
+    "sum",
+    "mean",
+    "prod",
+    "cumsum",
+    "max",
+    "min",
+    "any",
+    "all",
+    "argmax",
+    "std",
+    "var",
+    "squeeze",
+    "unsqueeze",
+):
+    setattr(Tensor, _name, takes_dim(getattr(Tensor, _name)))
+for _name in TORCH_METHODS:
+    setattr(Tensor, _name, missing_method(_name))
 
 
 def _slices_features(key: tuple[Any, ...], ndim: int) -> bool:

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from mpgraph.autograd.node import Node
-from mpgraph.autograd.passing import as_rows
+from mpgraph.autograd.passing import as_rows, edge_softmax
 from mpgraph.compiler import report
 from mpgraph.compiler.run import compute
 from mpgraph.tensor import EdgeValue, Tensor, grad_mode
@@ -29,7 +29,7 @@ from mpgraph.torch.bridge import (
     on_torchs_threads,
     replaced,
 )
-from mpgraph.torch.edges import End, end_of
+from mpgraph.torch.edges import End, current_round, end_of
 from mpgraph.torch.inputs import DTYPES, Bypassed, Unknown, leaf_on, unseen
 from mpgraph.torch.spellings import COMPOSED, METADATA, SAME, SHAPE_ONLY, SPELLINGS, Axes, Spelling
 
@@ -37,6 +37,7 @@ TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
 ANY_EDGES: Any = SimpleNamespace(
     derived={}
 )  # Of rows that were given before their graph was known.
+CPU = torch.device("cpu")
 NUMPY_WORDS = {"axis": "dim", "keepdims": "keepdim"}  # Torch takes these too.
 
 
@@ -48,10 +49,10 @@ class Deferred(torch.Tensor):
         axis: Which of its axes counts the edges or nodes. It is 0 except under PyG's `node_dim`.
         lenders: The tensors that its gradient goes to.
         entry: Its entry on torch's tape, as we made it.
-        ordinary: The ordinary tensor, once it has been realised. From then on, that is used instead.
+        ordinary: The ordinary tensor, once it has been realised. It is used from then on.
         source: What makes `ordinary`, if `value` must not: a view needs its base's memory.
         base: What it is a view of.
-        is_shared: Whether a write to it would show elsewhere.
+        is_aliased: Whether a write to it would show elsewhere.
         is_given: Whether it only marks a tensor of the user's as having a row for each edge.
         is_used: Whether later values were computed from `value`.
     """
@@ -63,7 +64,7 @@ class Deferred(torch.Tensor):
     ordinary: torch.Tensor | None = None
     source: Callable[[], torch.Tensor] | None = None
     base: "Deferred | None" = None
-    is_shared = is_given = is_used = False
+    is_aliased = is_given = is_used = False
     is_deferred = True
 
     @classmethod
@@ -124,7 +125,7 @@ def defer(
     if x is None:
         shape = [value.shape[i] for i in _order(value.ndim, axis)] if axis else value.shape
         dtype = TORCH_DTYPES[value.dtype]
-        x = torch.Tensor._make_wrapper_subclass(Deferred, shape, dtype=dtype, device="cpu")
+        x = torch.Tensor._make_wrapper_subclass(Deferred, shape, dtype=dtype, device=CPU)
         if (made := _made.get()) is not None:
             made.append(weakref.ref(x))
     x.value, x.axis, x.lenders, x.source, x.is_used = value, axis, {}, None, False
@@ -140,7 +141,7 @@ def as_edge_rows(x: torch.Tensor) -> Deferred:
     """A tensor with a row for each edge, so that what is computed from it is fused too."""
     lenders: Lenders = {}
     rows = defer(EdgeValue.of(value_of(x, lenders), ANY_EDGES), lenders)
-    rows.source, rows.is_shared, rows.is_given = lambda: x, True, True
+    rows.source, rows.is_aliased, rows.is_given = lambda: x, True, True
     return rows
 
 
@@ -194,8 +195,10 @@ def realised(value: Any) -> Any:
     found: list[Deferred] = []
     replaced(value, Deferred, found.append)
     if len(found) > 1:
+        nodes = [x.value.node for x in found if x.ordinary is None and not x.source]
+        lenders_of(nodes)  # For its check.
         with on_torchs_threads():
-            compute([x.value.node for x in found if x.ordinary is None and not x.source])
+            compute(nodes)
     return replaced(value, Deferred, realise) if found else value
 
 
@@ -238,11 +241,12 @@ def _needs_edge_array(x: Deferred | Tensor) -> bool:
 
 
 def _follow(func: Any, args: Sequence[Any], kwargs: dict[str, Any], waiting: list[Any]) -> Any:
-    spelling, first = SPELLINGS[func], args[0] if args else None
+    spelling = SPELLINGS[func]
+    first: Any = args[0] if args else None
     options = {NUMPY_WORDS.get(key, key): value for key, value in kwargs.items()}
     in_place = options.pop("inplace", False) or spelling.in_place
     is_own = type(first) is Deferred and first.is_waiting()
-    can_rebind = is_own and not first.is_shared and first.grad_fn is first.entry
+    can_rebind = is_own and not first.is_aliased and first.grad_fn is first.entry
     if in_place and not (can_rebind or spelling.takes_ids):
         raise Unknown("it writes to a tensor that shares its memory")
     if not spelling.takes_ids and all(x.dtype == torch.int64 for x in waiting):
@@ -267,9 +271,11 @@ def _follow(func: Any, args: Sequence[Any], kwargs: dict[str, Any], waiting: lis
     result = defer(value, lenders, axis)
     if in_place:
         return realised(first).copy_(realise(result))
+    if value.node.op is edge_softmax and (this := current_round()) and this.returns_weights:
+        return realise(result)
     if spelling.is_view and is_own:
         result.base, result.source = first, lambda: func(*realised(args), **kwargs)
-        result.is_shared = first.is_shared = True
+        result.is_aliased = first.is_aliased = True
     return result
 
 
@@ -284,7 +290,7 @@ def _apply(
     values: list[Any] = []
 
     def convert(x: Any) -> Any:
-        value = (spelling.takes_ids and end_of(x)) or value_of(x, lenders)
+        value: Any = (spelling.takes_ids and end_of(x)) or value_of(x, lenders)
         if moved and spelling.axes is Axes.NONE:
             value = _aligned(
                 value,

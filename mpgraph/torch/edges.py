@@ -75,12 +75,19 @@ class End(NamedTuple):
 
 
 class Round(NamedTuple):
-    """One call of `propagate` or `edge_updater`. `ends` is keyed by each row's address."""
+    """One call of `propagate` or `edge_updater`.
+
+    Attributes:
+        ends: By the address of each row of the `edge_index`, the end that it holds.
+        returns_weights: Whether the caller asked for attention weights. Torch then gets them at
+            once, so that they have a gradient of their own.
+    """
 
     edges: Topology
     edge_index: torch.Tensor
     version: int | None
     ends: dict[int, str]
+    returns_weights: bool
 
 
 _round: ContextVar[Round | None] = ContextVar("round", default=None)
@@ -92,13 +99,15 @@ def _version(x: torch.Tensor) -> int | None:
 
 
 @contextmanager
-def in_round(edges: Topology | None, edge_index: Any = None, src_row: int = 0) -> Iterator[None]:
+def in_round(
+    edges: Topology | None, edge_index: Any = None, src_row: int = 0, returns_weights: bool = False
+) -> Iterator[None]:
     """Without `edges`, the block is a round that runs in torch."""
     this = None
     if edges is not None:
         first, step = edge_index.data_ptr(), edge_index.stride(0) * edge_index.element_size()
         ends = {first + src_row * step: "src", first + (1 - src_row) * step: "dst"}
-        this = Round(edges, edge_index, _version(edge_index), ends)
+        this = Round(edges, edge_index, _version(edge_index), ends, returns_weights)
     token = _round.set(this)
     try:
         yield

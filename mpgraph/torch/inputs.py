@@ -65,8 +65,9 @@ _leaves: ContextVar[dict[Any, Any] | None] = ContextVar("leaves", default=None)
 
 @contextmanager
 def sharing_leaves() -> Iterator[None]:
-    """Within the block a tensor has one leaf, so the compiler sees that `x_j - x_i` has one table."""
-    token = _leaves.set({})
+    """Here a tensor has one leaf, so that the compiler sees the one table in `x_j - x_i`."""
+    outer = _leaves.get()
+    token = _leaves.set({} if outer is None else outer)
     try:
         yield
     finally:

@@ -43,7 +43,7 @@ HOOKS = [
     for step in ("propagate", "message", "aggregate", "edge_update")
     for kind in ("hooks", "pre_hooks")
 ]
-_calling: ContextVar["FusedLayer | None"] = ContextVar("calling", default=None)
+_calling: ContextVar[Any] = ContextVar("calling", default=None)
 _returns_weights = ContextVar("returns_weights", default=False)
 
 
@@ -51,7 +51,8 @@ def fuse_layers(model: torch.nn.Module) -> None:
     graphs = RecentGraphs()
     for layer in model.modules():
         if isinstance(layer, MessagePassing):
-            layer.__class__ = _fused_class(getattr(layer, "plain_class", type(layer)))
+            plain: Any = getattr(layer, "plain_class", type(layer))
+            layer.__class__ = _fused_class(plain)
             layer._recent_graphs = graphs
 
 
@@ -100,7 +101,9 @@ class FusedLayer:
     def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
         with _call_of(self, bool(kwargs.get("return_attention_weights"))):
             given = (*args, *kwargs.values())
-            edge_index = next(filter(_is_edge_index, given), None)
+            edge_index = (
+                None if torch.jit.is_tracing() else next(filter(_is_edge_index, given), None)
+            )
             if edge_index is not None and len(given) > 2:
                 mark = functools.partial(self._marked_if_wide, edge_index.shape[1])
                 args = (*args[:1], *map(mark, args[1:]))
@@ -138,10 +141,10 @@ class FusedLayer:
         if isinstance(edge_index, EdgeIndex):
             kwargs["size"], edge_index = edge_index.sparse_size(), edge_index.as_tensor()
         for name in names:
-            x = kwargs.get(name)
+            x: Any = kwargs.get(name)
             if _has_edge_rows(x, edges.num_edges) and (x.ndim > 1 or x.dtype == torch.int64):
                 kwargs[name] = as_edge_rows(x)
-        with in_round(edges, edge_index, self.flow == "target_to_source"):
+        with in_round(edges, edge_index, self.flow == "target_to_source", _returns_weights.get()):
             out = plain(edge_index, **kwargs)
         return realised(out) if _returns_weights.get() else out
 
@@ -149,6 +152,8 @@ class FusedLayer:
         self: Any, step: str, names: list[str], edge_index: Any, args: Any, kwargs: dict[str, Any]
     ) -> Topology | None:
         """None if this round runs in torch. `mp.explain` is told why."""
+        if torch.jit.is_tracing():  # It would warn of each size that is looked at below.
+            return None
         tensors: list[torch.Tensor] = []
         replaced(kwargs, torch.Tensor, tensors.append)
         size = kwargs.get("size")
@@ -175,11 +180,12 @@ class FusedLayer:
         self: Any, names: list[str], size: Any, num_edges: int, kwargs: dict[str, Any]
     ) -> tuple[tuple[int, int] | None, int]:
         """As PyG counts the sources and destinations. Then the numbers that an edge gets."""
-        counts, width = list(size or (None, None)), 0
+        counts: list[Any] = list(size or (None, None))
+        width = 0
         src_row = int(self.flow == "target_to_source")
         for name in names:
             if name[-2:] not in ("_i", "_j"):
-                x = kwargs.get(name)
+                x: Any = kwargs.get(name)
                 width += x.numel() // num_edges if _has_edge_rows(x, num_edges) else 0
                 continue
             x = kwargs.get(name[:-2])
@@ -245,7 +251,7 @@ def _call_of(layer: FusedLayer, returns_weights: bool) -> Iterator[None]:
 def _is_edge_index(x: Any) -> bool:
     if type(x) not in (torch.Tensor, EdgeIndex) or x.layout != torch.strided:
         return False
-    return x.ndim == 2 and len(x) == 2 and x.dtype in (torch.int64, torch.int32)
+    return x.dtype in (torch.int64, torch.int32) and x.ndim == 2 and x.shape[0] == 2
 
 
 def _has_edge_rows(x: Any, num_edges: int) -> bool:
@@ -255,6 +261,6 @@ def _has_edge_rows(x: Any, num_edges: int) -> bool:
 
 
 def _is_worth_it(numbers: int) -> bool:
-    """Within `mp.explain` all sizes are, so that a small example shows what a large one would run."""
+    """Within `mp.explain` all sizes are, so that a small example shows what a large one runs."""
     backend = current_backend()
     return numbers >= LEAST_NUMBERS or backend != "auto" or bool(report.active())

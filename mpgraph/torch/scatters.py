@@ -34,7 +34,7 @@ def _sharing_ties(plain: Reducer) -> tuple[Reducer, Reducer]:
 
 
 def _best_and_ties(x: Node, inbox: Inbox, counting: Reducer) -> list[Node]:
-    return inbox.states([x, np.where(x == x, constant(1, x.dtype), 0)], counting)
+    return inbox.states([x, ops.where(x == x, constant(1, x.dtype), 0)], counting)
 
 
 SHARING_TIES = {"max": _sharing_ties(MAX), "min": _sharing_ties(MIN)}

@@ -276,7 +276,7 @@ def _variance(
     if isinstance(dim, bool):
         raise Unknown("it has no dim")
     ddof = int(unbiased) if correction is None else correction
-    return np.var(input, _dims(dim), ddof=ddof, keepdims=keepdim)  # type: ignore[return-value]
+    return np.var(input, _dims(dim), ddof=ddof, keepdims=keepdim)
 
 
 def _cross(input: Tensor, other: Tensor, dim: int) -> Tensor:

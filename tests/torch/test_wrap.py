@@ -116,10 +116,9 @@ def test_torchs_grad_mode_applies_inside(mode):
     assert not out.requires_grad and not recorded
 
 
-def test_second_derivatives_are_refused():
-    x = leaf(2)
-    with pytest.raises(NotImplementedError, match="second derivatives"):
-        torch.autograd.grad(mp.torch.wrap(mp.exp)(x).sum(), x, create_graph=True)
+def test_second_derivatives_cross_too():
+    wrapped = mp.torch.wrap(lambda h, score: attention(GRAPH, h, score)[0])
+    assert torch.autograd.gradgradcheck(wrapped, (leaf(4, 2), leaf(4, 1)))
 
 
 def test_torchs_threads_are_untouched():

@@ -98,13 +98,13 @@ def partition(
     _store_to_bound_length(
         order, stored, MAX_GRADIENT_OPERATIONS if is_gradient else MAX_OPERATIONS
     )
-    steps = _grouped(order, stored, is_gradient)
     # Storing one value can show that another is repeated, as along a chain of residual connections.
-    while repeated := _costly_in_several(steps, stored, kept):
-        stored |= dict.fromkeys(repeated, "several passes need it, and it is costly to repeat")
-        _store_what_cannot_fuse(order, stored)
+    while True:
+        _store_what_cannot_fuse(order, stored)  # Such as what a newly stored reshape is a view of.
         steps = _grouped(order, stored, is_gradient)
-    return _just_in_time(steps)
+        if not (repeated := _costly_in_several(steps, stored, kept)):
+            return _just_in_time(steps)
+        stored |= dict.fromkeys(repeated, "several passes need it, and it is costly to repeat")
 
 
 def unfused(outputs: Stored, given: Collection[Node]) -> list[Step]:
