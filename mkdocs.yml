@@ -1,15 +1,32 @@
+# Zensical reads this. Run it through scripts/build_site.py, which makes the notebooks first.
 site_name: mpgraph
 site_description: Message passing on graphs, fused into Numba kernels
 
 theme:
-  name: readthedocs
-  highlightjs: false  # Pygments colours the code at build time, so the site works offline.
-  navigation_depth: 3
+  font: false  # The reader's own fonts, so that a page asks no other server for anything.
+  features:
+    - content.code.copy
+    - navigation.footer
+    - navigation.indexes
+
+# A change in these makes Zensical render the pages again.
+watch:
+  - docs/course/made
+  - scripts
+
+extra_css:
+  - assets/site.css
 
 markdown_extensions:
+  - attr_list
+  - pymdownx.arithmatex:
+      generic: true
+      inline_syntax: [dollar]
+      block_syntax: [dollar]
   - pymdownx.highlight:
-      noclasses: true
+      pygments_lang_class: true
   - pymdownx.superfences
+  - site_markdown:Site
   - toc:
       permalink: true
 
@@ -33,7 +50,6 @@ plugins:
             show_source: false
 
 validation:
-  omitted_files: warn
   anchors: warn
 
 nav:
@@ -46,6 +62,25 @@ nav:
       - course/4-cora.md
       - course/5-attention.md
       - course/6-engine.md
+      - course/7-symmetry.md
+      - course/8-depth.md
+      - course/9-graph-classification.md
+      - course/10-link-prediction.md
+      - course/11-backpropagation.md
+      - course/12-autograd.md
+      - Solutions:
+          - course/solutions/1-graphs.md
+          - course/solutions/2-send-recv.md
+          - course/solutions/3-gcn.md
+          - course/solutions/4-cora.md
+          - course/solutions/5-attention.md
+          - course/solutions/6-engine.md
+          - course/solutions/7-symmetry.md
+          - course/solutions/8-depth.md
+          - course/solutions/9-graph-classification.md
+          - course/solutions/10-link-prediction.md
+          - course/solutions/11-backpropagation.md
+          - course/solutions/12-autograd.md
   - Writing layers:
       - gallery.md
       - semantics.md
