@@ -93,6 +93,7 @@ nav:
       - torch.md
   - Training:
       - training.md
+      - examples.md
       - own-data.md
       - cli.md
   - Speed:
