@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ MESSAGE_OPS = {
     "mul": operator.mul,
     "div": operator.truediv,
 }
+# `mp.walkthrough` sets this to a function that does each `recv` itself, and notes the values.
+recorder: ContextVar[Callable[..., Any] | None] = ContextVar("recorder", default=None)
 
 
 class MessagePassing:
@@ -135,6 +138,8 @@ class MessagePassing:
             raise ValueError(f"recv_mode is {recv_mode!r}; expected 'dst' or 'src'.")
         if not isinstance(fill, (int, float, np.integer, np.floating, np.bool_)):
             raise TypeError(f"fill must be a single number, not {type(fill).__name__}.")
+        if record := recorder.get():
+            return record(self, self._checked(messages), reducer, recv_mode, fill)
         if callable(reducer):
             name_captured(reducer)
             return receive(self._checked(messages), reducer, self.topology, recv_mode, fill)
@@ -159,7 +164,7 @@ class MessagePassing:
         if is_torch(feature):
             return torch_side().call(MessagePassing.send_recv, self, feature, reduce_func, out_size)
         value = on_edges(feature, self.topology, "src", "feature", "feature", keep=False)
-        return self._resized(reduce_now(value, "dst", reduce_func), out_size)
+        return self._reduced(value, reduce_func, out_size)
 
     def send_u_recv(
         self, feature: Any, reduce_op: str | Reducer = "sum", out_size: int | None = None
@@ -187,8 +192,7 @@ class MessagePassing:
         )
         source = on_edges(feature, self.topology, "src", "feature", "feature", keep)
         edge = on_edges(edge_feature, self.topology, None, "edge_feature", "edge_feature", keep)
-        message = combined(message_op, source, edge)
-        return self._resized(reduce_now(message, "dst", reduce_op), out_size)
+        return self._reduced(combined(message_op, source, edge), reduce_op, out_size)
 
     def send_uv(self, src_feature: Any, dst_feature: Any, message_op: str = "add") -> Tensor:
         """The edge value `src_feature[u]` "add", "sub", "mul" or "div" `dst_feature[v]`.
@@ -201,7 +205,9 @@ class MessagePassing:
             src, dst = torch_side().like(src, model), torch_side().like(dst, model)
         return combined(message_op, src, dst)
 
-    def _resized(self, out: Tensor, out_size: Any) -> Tensor:
+    def _reduced(self, message: EdgeValue, how: str | Reducer, out_size: Any) -> Tensor:
+        record = recorder.get()
+        out = record(self, message, how, "dst", 0) if record else reduce_now(message, "dst", how)
         size = rows_to_keep(self.topology, out_size)
         if size > len(out):
             return concat([out, np.zeros((size - len(out), *out.shape[1:]), out.dtype)])

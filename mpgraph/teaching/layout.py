@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import networkx as nx
 import numpy as np
 
 from mpgraph.graph.features import as_dense
@@ -13,16 +12,20 @@ from mpgraph.graph.features import as_dense
 
 def place(edges: np.ndarray, count: int) -> np.ndarray:
     """`[count, 2]`: Kamada and Kawai's layout of each connected part, the parts set in rows."""
+    import networkx as nx  # On use, since it is slow to import.
+
     whole = nx.empty_graph(count)
     whole.add_edges_from(edges[edges[:, 0] != edges[:, 1]].tolist())
     points, corner, row_height = np.zeros((count, 2)), np.zeros(2), 0.0
     row_width = 2.5 * math.sqrt(count)
     for members in sorted(map(sorted, nx.connected_components(whole)), key=len, reverse=True):
-        part = _place_connected(whole.subgraph(members), members)
-        width, height = part.max(axis=0)
+        part = whole.subgraph(members)
+        found = nx.kamada_kawai_layout(part, pos=nx.spring_layout(part, seed=0))
+        placed = _upright(found, part.edges, members)
+        width, height = placed.max(axis=0)
         if corner[0] and corner[0] + width > row_width:
             corner, row_height = np.array([0, corner[1] + row_height + 1]), 0.0
-        points[members] = corner + part
+        points[members] = corner + placed
         corner[0] += width + 1
         row_height = max(row_height, height)
     return points * (1, -1)
@@ -51,13 +54,12 @@ def by_name(mapping: Mapping, names: Sequence[Any], argument: str) -> list[Any]:
     return [mapping[name] for name in names]
 
 
-def _place_connected(part: Any, members: list[int]) -> np.ndarray:
+def _upright(found: dict[int, np.ndarray], edges: Any, members: list[int]) -> np.ndarray:
     """Edges about 1 long, the long side level, and the lowest id on the left."""
     if len(members) == 1:
         return np.zeros((1, 2))
-    found = nx.kamada_kawai_layout(part, pos=nx.spring_layout(part, seed=0))
     points = np.array([found[v] for v in members])
-    points /= np.mean([np.linalg.norm(found[u] - found[v]) for u, v in part.edges])
+    points /= np.mean([np.linalg.norm(found[u] - found[v]) for u, v in edges])
     points -= points.mean(axis=0)
     points = points @ np.linalg.svd(points, full_matrices=False).Vh.T
     points *= np.where(points[0] > 0, -1, 1)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-MAX_NUMBERS, CUT_TO = 6, 4  # In one cell.
+MAX_NUMBERS = 6  # In one cell.
 CELL_STYLE = "text-align: left; white-space: pre; font-family: monospace; padding: 1px 10px"
 
 
@@ -58,13 +58,18 @@ def number(x: Any, decimals: int = 3) -> str:
     return f"{x + 0.0:.{decimals}f}".rstrip("0").rstrip(".")  # Adding 0 turns -0 into 0.
 
 
-def column(name: str, rows: Sequence[np.ndarray | None]) -> tuple[str, list[str]]:
-    """One cell for each array, with the numbers lined up. None leaves its cell empty."""
+def column(
+    name: str, rows: Sequence[np.ndarray | None], most: int = MAX_NUMBERS
+) -> tuple[str, list[str]]:
+    """One cell for each array, with the numbers lined up. None leaves its cell empty.
+
+    An array of over `most` numbers is cut to two thirds of that many.
+    """
     shape = next((row.shape for row in rows if row is not None), ())
     sizes = [size for size in shape if size != 1]
-    shown = list(sizes)
-    while math.prod(sizes) > MAX_NUMBERS and math.prod(shown) > CUT_TO:
-        shown[shown.index(max(shown))] = min(max(shown) - 1, CUT_TO)
+    shown, cut_to = list(sizes), 2 * most // 3
+    while math.prod(sizes) > most and math.prod(shown) > cut_to:
+        shown[shown.index(max(shown))] = min(max(shown) - 1, cut_to)
     corners = [None if x is None else x.reshape(sizes)[tuple(map(slice, shown))] for x in rows]
     width = max((len(number(x)) for c in corners if c is not None for x in c.flat), default=0)
 

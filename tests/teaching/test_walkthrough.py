@@ -1,5 +1,5 @@
+import json
 import re
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -32,6 +32,15 @@ def table(walk, title):
     )
     spans = [found.span() for found in re.finditer("-+", rule)]
     return [[line[a:b].strip() for a, b in spans] for line in (heading, *body)]
+
+
+def steps(walk):
+    """What the page is given."""
+    return json.loads(re.search('json">(.*?)</script>', walk._repr_html_())[1])["steps"]
+
+
+def step(walk, name, backward=False):
+    return next(x for x in steps(walk) if (x["name"], "backward" in x) == (name, backward))
 
 
 def test_a_round_worked_by_hand(backend):
@@ -160,6 +169,7 @@ def test_no_edges(num_nodes):
     g = mp.Graph([], num_nodes)
     walk = mp.walkthrough(g, scored, attend, {"h": H[:num_nodes]}, gradients=True)
     assert table(walk, "Result")[1:] == [[str(v), "0"] for v in range(num_nodes)]
+    assert step(walk, "Result")["nodeTags"] == ["0"] * num_nodes
 
 
 def test_a_large_graph_is_cut_and_says_so():
@@ -173,13 +183,150 @@ def test_a_large_graph_is_cut_and_says_so():
     assert table(chosen, "Result")[1:] == [["3", "0"], ["85", "1"]]
 
 
+def test_the_arithmetic_of_each_step(backend):
+    def message(src, dst, edge):
+        return {"m": src["h"] * edge["w"] - dst["h"]}
+
+    w = np.array([[1.0], [1], [-2], [3], [1]])
+    walk = mp.walkthrough(G, message, "mean", {"h": H}, {"w": w}, gradients=True)
+    assert step(walk, "Send")["formulas"] == ["m = (src.h * edge.w) - dst.h"]
+    assert step(walk, "Send")["panels"][2]["working"][1] == "3 → 2:  m = (4 * (-2)) - 3 = -11"
+    assert step(walk, "Mean")["panels"][2]["working"] == ["mean = (-1 + (-11) + 0) / 3 = -4"]
+    assert step(walk, "Mean")["panels"][0] == {"note": "This node receives nothing."}
+    assert step(walk, "Mean", True)["panels"][2]["working"][1] == "1 → 2:  grad m = 1 / 3 = 0.333"
+    assert step(walk, "Features", True)["panels"][1]["working"] == [
+        "grad h = 0.333 + (-1) = -0.667"
+    ]
+
+
+def test_the_arithmetic_adds_up():
+    """Each line that is all numbers is run as Python. Wide rows are worked for the first entry."""
+    x = np.random.default_rng(0).normal(size=(5, 3))
+    scale = mp.Tensor([2.0, 3, 4], requires_grad=True)
+
+    def message(src, dst, edge):
+        return {"score": src["h"] * dst["h"] / 4, "h": -src["h"] * scale}
+
+    walk = mp.walkthrough(G, message, attend, {"h": x}, rounds=2, gradients=x)
+    checked = 0
+    for panel in (panel for x in steps(walk) for panel in x.get("panels", [])):
+        names = {"exp": np.exp}
+        for line in panel.get("working", []):
+            name, working, *answer = line.split(" = ")
+            names[name] = eval(working, names)
+            if answer:
+                assert names[name] == pytest.approx(float(answer[0]), abs=0.01), line
+                checked += 1
+    assert checked > 50
+
+
+def test_rounds_feed_each_result_back():
+    def reducer(msg):
+        return {"h": msg.reduce_sum(msg)}
+
+    h, k = mp.Tensor(H, True), mp.Tensor(H / 2, True)
+    once = G.send_recv(h * k)
+    twice = G.send_recv(once * k)
+    twice.sum().backward()
+    features = {"h": H, "k": H / 2}
+    walk = mp.walkthrough(
+        G, lambda s, d, e: s["h"] * s["k"], reducer, features, rounds=2, gradients=True
+    )
+    assert_allclose([x.result["h"].numpy() for x in walk.rounds], [once.numpy(), twice.numpy()])
+    assert_allclose([walk.gradients["h"], walk.gradients["k"]], [h.grad, k.grad])
+    assert [x["round"] for x in steps(walk)] == [0] * 4 + [1] * 7 + [0] * 3
+    assert table(walk, "Round 2. Node features")[3] == ["2", "10.5", "1.5"]
+
+
+LAYERS = {
+    "gcn": (lambda: mp.nn.GCNConv(3, 2), 1),
+    "gat": (lambda: mp.nn.GATConv(3, 2, num_heads=2), 1),
+    "gin": (lambda: mp.nn.GINConv(3, 2), 1),
+    "transformer": (lambda: mp.nn.TransformerConv(3, 2), 1),
+    "appnp": (lambda: mp.nn.APPNP(k_hop=3), 3),
+    "pool": (lambda: mp.nn.GraphPool("max"), 1),
+    "sage model": (lambda: mp.models.GraphSAGE(3, 2), 2),
+    "gat model": (lambda: mp.models.GAT(3, 2), 2),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_gives_its_own_values_and_gradients(name):
+    make, rounds = LAYERS[name]
+    mp.seed(0)
+    layer, x = make(), mp.Tensor(np.random.default_rng(0).normal(size=(5, 3)), True)
+    with mp.backend("numpy"):
+        mp.seed(1)
+        out = layer(G, x)
+        out.sum().backward()
+        mp.seed(1)
+        walk = mp.walkthrough(G, layer, x, gradients=True)
+        assert_allclose(walk.result.numpy(), out.numpy())
+    expected = {key: p.grad for key, p in [("x", x), *layer.named_parameters()]}
+    assert len(walk.rounds) == rounds and set(walk.gradients) == set(expected)
+    for key, grad in expected.items():
+        assert_allclose(walk.gradients[key], grad, rtol=1e-5, atol=1e-6)
+    assert step(walk, "Output")["round"] == rounds - 1 and "Output" in str(walk)
+
+
+def test_a_function_is_a_layer_too_and_its_other_uses_of_a_feature_are_named():
+    walk = mp.walkthrough(G, lambda g, x: 10 * x + g.send_recv(x), H, gradients=True)
+    [line] = step(walk, "Features", True)["panels"][0]["working"]
+    assert line == "grad feature = 1 + 1 + its other uses = 12"
+
+
+def test_looking_leaves_a_layers_buffers_alone():
+    class Normed(mp.nn.Module):
+        def __init__(self):
+            self.norm = mp.nn.BatchNorm(1)
+
+        def forward(self, g, x):
+            return self.norm(g.send_recv(x))
+
+    layer = Normed()
+    before = layer.state_dict()
+    mp.walkthrough(G, layer, H)
+    np.testing.assert_equal(layer.state_dict(), before)
+
+
+def test_a_failed_walkthrough_stops_recording():
+    with pytest.raises(KeyError):
+        mp.walkthrough(G, copy, "sum", {"x": H})
+    assert mp.graph.passing.recorder.get() is None
+
+
+def test_torch_may_give_the_features_but_not_the_operations():
+    torch = pytest.importorskip("torch")
+    x, linear = torch.ones(5, 1), torch.nn.Linear(1, 1)
+    assert mp.walkthrough(G, copy, "sum", {"h": x}).result.tolist() == [[0], [1], [3], [1], [0]]
+    with pytest.raises(TypeError, match="not torch's"):
+        mp.walkthrough(G, lambda src, dst, edge: linear(src), "sum", x)
+    with pytest.raises(TypeError, match="not torch's"):
+        mp.walkthrough(G, mp.torch.wrap(mp.nn.GCNConv(1, 1)), x)
+
+
+def test_a_reducer_of_ones_own():
+    product = mp.Reducer(1.0, lambda a, b: a * b, name="product")
+    for reducer in product, lambda msg: msg.reduce(msg, product):
+        walk = mp.walkthrough(G, copy, reducer, {"h": H})
+        assert step(walk, "Product")["panels"][2]["working"] == ["product = product(2, 4, 1) = 8"]
+
+
+def test_the_page_of_a_large_graph_says_what_it_leaves_out():
+    star = mp.Graph([(u, 0) for u in range(1, 300)] + [(0, 1)])
+    with mp.backend("numpy"):
+        walk = mp.walkthrough(star, copy, "sum", {"h": np.ones(300)}, nodes=[0])
+    hub, sender = step(walk, "Sum")["panels"][:2]
+    assert hub["working"][0].endswith("1 + (287 more) = 299") and "nodes=[1]" in sender["note"]
+
+
 def test_names_stay_text():
     name = "<script>alert('&')</script>"
     g = mp.Graph([(0, 1)], node_feat={name: np.ones(2), "a\n\x1b[2J": np.ones(2)})
     walk = mp.walkthrough(g, lambda s, d, e: {name: s[name]}, "sum", gradients=True)
-    page = ElementTree.fromstring(walk._repr_html_().replace("<br>", "<br/>"))
-    assert not list(page.iter("script"))
-    assert name in [cell.text for cell in page.iter("th")]
+    assert "<script>alert" not in walk._repr_html_()
+    assert "&lt;script&gt;alert" in walk._repr_html_()
+    assert step(walk, "Send")["formulas"] == [f"{name} = src.{name}"]
     assert "\x1b" not in str(walk)
 
 
@@ -192,6 +339,11 @@ def test_names_stay_text():
         ({"message_fn": scored}, ValueError, "takes one message"),
         ({"node_feats": {"h": H[:2]}}, ValueError, "5 nodes"),
         ({"node_feats": {"h": np.arange(5)}, "gradients": True}, ValueError, "as floats"),
+        ({"reduce_fn": {"h": H}, "node_feats": None}, TypeError, "needs a reducer"),
+        ({"message_fn": lambda g, x: x, "reduce_fn": H, "node_feats": None}, ValueError, "no mess"),
+        ({"rounds": 0}, ValueError, "rounds"),
+        ({"rounds": 2, "node_feats": {"h": H, "k": H}}, ValueError, "dict of those to replace"),
+        ({"positions": {0: (1, 1)}}, ValueError, "no entry for 1"),
         ({"gradients": np.ones(3)}, ValueError, "shape"),
     ],
 )
