@@ -55,12 +55,12 @@ def softmax(scores):
     return np.exp(scores) / into(np.exp(scores))[DST]
 
 
-def check(layer, inputs, expected, fused=True):
+def check(layer, inputs, expected):
     out = layer(*inputs)  # The first call also runs the page.
     assert_allclose(out.numpy(), expected, atol=1e-6)
     with mp.explain() as plan:
         layer(*inputs)
-    if fused and current_backend() == "numba":
+    if current_backend() == "numba":
         assert not plan.materialized
     assert mp.gradcheck(layer, *inputs)
 
@@ -99,14 +99,14 @@ def test_continuous_filter():
     distance = np.sqrt(((position[SRC] - position[DST]) ** 2).sum(1, keepdims=True))
     hidden = np.log(0.5 * np.exp(first(np.exp(-10 * (distance - centres) ** 2))) + 0.5)
     layer = functools.partial(gallery("continuous_filter"), GRAPH, centres=centres, network=network)
-    check(layer, (X, position), into(X[SRC] * second(hidden)), fused=False)
+    check(layer, (X, position), into(X[SRC] * second(hidden)))
 
 
 def test_edge_mlp():
     layers, (first, second) = linears((12, 6), (6, 3))
     mlp = nn.Sequential(layers[0], mp.relu, layers[1])
     expected = into(second(first(np.hstack([X[DST], X[SRC], E])).clip(0)), np.mean)
-    check(lambda x, e: gallery("edge_mlp")(GRAPH, x, e, mlp), (X, E), expected, fused=False)
+    check(lambda x, e: gallery("edge_mlp")(GRAPH, x, e, mlp), (X, E), expected)
 
 
 def test_dot_attention():
