@@ -23,6 +23,7 @@ from mpgraph.graph.features import (
     graph_features,
     take_features,
 )
+from mpgraph.graph.mistakes import edges_hint
 from mpgraph.graph.points import as_points, near_edges
 from mpgraph.tensor import Tensor
 
@@ -52,8 +53,15 @@ class Graph(GraphCore):
         graph_feat: Mapping[Any, Any] | None = None,
     ) -> None:
         self.src_node_feat = self.dst_node_feat = as_features(node_feat, "node_feat")
-        count = stated_count(num_nodes, self.node_feat, "")
-        src, dst = split_edges(edges, count, count)
+        if hasattr(edges, "adjacency"):  # Its nodes would pass for edges if they are pairs.
+            raise TypeError("For a NetworkX graph, use mp.Graph.from_networkx(graph).")
+        try:
+            count = stated_count(num_nodes, self.node_feat, "")
+            src, dst = split_edges(edges, count, count)
+        except (TypeError, ValueError) as error:
+            if hint := edges_hint(edges, num_nodes):
+                raise type(error)(f"{error}{hint}") from None
+            raise
         if count is None:
             count = count_ids(src, dst)
         self.topology = Topology(src, dst, count, count)
@@ -278,9 +286,12 @@ class Graph(GraphCore):
 def require_graph(graph: Any) -> Graph:
     """Refuse anything but a Graph, where an edge's destination must be usable as a source."""
     if not isinstance(graph, Graph):
-        raise TypeError(
-            f"Expected a Graph, not {type(graph).__name__}; of a HeterGraph, pass graph[edge_type]."
-        )
+        name, hint = type(graph).__name__, "of a HeterGraph, pass graph[edge_type]"
+        if hasattr(graph, "adjacency"):
+            name, hint = f"NetworkX's {name}", "convert it with mp.Graph.from_networkx"
+        elif hasattr(graph, "shape") or isinstance(graph, list):
+            hint = "the graph comes first, as in layer(g, x), and mp.Graph(edges) makes one"
+        raise TypeError(f"Expected a Graph, not {name}; {hint}.")
     return graph
 
 

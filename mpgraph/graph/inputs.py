@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from mpgraph.csr import Topology
+from mpgraph.graph.mistakes import ValuesByName
 from mpgraph.tensor import EdgeValue, Tensor, as_tensor
 from mpgraph.tensor.foreign import is_torch, torch_side
 
@@ -13,7 +14,12 @@ def _sendable(feature: Any, what: str, keep: bool = True) -> Tensor:
     try:
         return as_tensor(feature, keep)
     except TypeError as error:
-        raise TypeError(f"{what} cannot be sent. {error}") from None
+        hint = ""
+        if isinstance(feature, str):
+            hint = f" Pass the values, not their name: g.node_feat[{feature!r}]."
+        elif callable(feature):
+            hint = " A message function goes first in g.send(function, features)."
+        raise TypeError(f"{what} cannot be sent. {error}{hint}") from None
 
 
 def on_edges(
@@ -42,18 +48,26 @@ def check_rows(shape: tuple[int, ...], topology: Topology, end: str | None, what
         )
 
 
-class EdgeFeatures(MutableMapping[Any, Any]):
+class EdgeFeatures(ValuesByName, MutableMapping[Any, Any]):
     """Features as edge values. Each is checked, and copied if need be, only when it is read."""
 
     def __init__(self, features: Mapping[Any, Any], name: str, convert: Callable[..., Any]) -> None:
         self._entries, self._unread = dict(features), set(features)
         self._name, self._convert = name, convert
+        self.variable = name.replace("_feat", "", 1)
 
     def __getitem__(self, key: Any) -> Any:
-        if key not in self._entries:
-            raise KeyError(
-                f"{self._name} has no {key!r}; it has {list(self._entries) or 'no features'}."
-            )
+        try:
+            self._entries[key]
+        except (KeyError, TypeError):  # A slice cannot be a key.
+            hint = self.pick_one()
+            if isinstance(key, str):
+                hint = (
+                    "src and dst read the node features, and edge reads the edge features: "
+                    "g.send(function, {'h': x}, edge_feat={'w': w})."
+                )
+            found = list(self._entries) or "no features"
+            raise KeyError(f"{self._name} has no {key!r}; it has {found}. {hint}") from None
         if key in self._unread:
             self[key] = self._convert(self._entries[key], f"{self._name}[{key!r}]", str(key))
         return self._entries[key]

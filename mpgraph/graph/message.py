@@ -14,6 +14,7 @@ from mpgraph.autograd.reducers import Reducer
 from mpgraph.compiler.run import compute
 from mpgraph.compiler.walk import walk_of
 from mpgraph.csr import Topology
+from mpgraph.graph.mistakes import ARRAY_MODULES, ValuesByName, array_function_as_reducer, explain
 from mpgraph.tensor import EdgeValue, Tensor, as_tensor
 from mpgraph.tensor.foreign import Function, is_torch, torch_in, torch_side
 from mpgraph.tensor.reducing import over_inbox, reduced, softmax_at, with_fill
@@ -28,6 +29,11 @@ def as_edge_value(value: Any, topology: Topology, what: str, keep: bool = True) 
         return value.on(topology)
     if isinstance(value, Mapping):
         raise TypeError(f"{what} is a mapping of {list(value)}; pick one entry, as in msg[key].")
+    if isinstance(value, str):
+        raise TypeError(
+            f"{what} is the text {value!r}. Look the value up by its key: msg[{value!r}] in a "
+            f"reducer, or src[{value!r}] in a send function."
+        )
     if value is None or callable(value):
         raise TypeError(f"{what} is {value!r}; expected a value with a row for each edge.")
     tensor = as_tensor(value, keep)
@@ -37,10 +43,16 @@ def as_edge_value(value: Any, topology: Topology, what: str, keep: bool = True) 
 
 def check_edge_rows(shape: tuple[int, ...], topology: Topology, what: str) -> None:
     if shape[:1] != (topology.num_edges,):
+        hint = (
+            "Node rows reach the edges through send(), and reduced rows through msg.edge_expand()."
+        )
+        if not shape:
+            hint += " To sum or average within each row, pass axis=-1."
+        elif topology.num_edges and shape[0] % topology.num_edges == 0:
+            hint += " To join values side by side, pass axis=-1 to concat."
         raise ValueError(
             f"{what} has shape {tuple(shape)}, but the graph has {topology.num_edges} edges and it "
-            "needs a row for each. Node rows reach the edges through send(), and reduced rows "
-            "through msg.edge_expand()."
+            f"needs a row for each. {hint}"
         )
 
 
@@ -175,8 +187,10 @@ class Receiver:
         return EdgeValue.of(everyone, self._topology, self._end)
 
 
-class Message(Receiver, Mapping[Any, Any]):
+class Message(Receiver, ValuesByName):
     """What a reducer gets: the mapping that the send function returned, and the reductions."""
+
+    variable = "msg"
 
     def __init__(self, messages: Mapping[Any, Any], topology: Topology, end: str) -> None:
         self._messages = dict(messages)
@@ -219,6 +233,8 @@ class BareMessage(Receiver, EdgeValue):
 def receive(
     messages: Any, reducer: Callable[[Any], Any], topology: Topology, end: str, fill: float
 ) -> Any:
+    if getattr(reducer, "__module__", "") in ARRAY_MODULES and hasattr(reducer, "__name__"):
+        raise array_function_as_reducer(reducer)
     receiver: Any
     if is_torch(messages):
         receiver = Message({"": messages}, topology, end)
@@ -229,6 +245,9 @@ def receive(
     token = _receiving.set(receiver)
     try:
         answer = reducer(argument)
+    except (AttributeError, TypeError) as error:
+        explain(error, reducer, "msg")
+        raise
     except ValueError as error:
         # NumPy's own words for mixing reduced rows with a row for every node say nothing of why.
         rows, everyone = len(receiver.nodes), topology.num_nodes[end]

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count
 from mpgraph.graph.inputs import EdgeFeatures, on_edges, send_arguments
 from mpgraph.graph.message import as_edge_value, check_edge_rows, receive
+from mpgraph.graph.mistakes import explain
 from mpgraph.graph.names import name_captured
 from mpgraph.tensor import EdgeValue, Tensor, grad_enabled
 from mpgraph.tensor.foreign import is_torch, torch_in, torch_side
@@ -39,7 +40,7 @@ class MessagePassing:
         self,
         message_fn: Callable[[Any, Any, Any], Any] | None = None,
         node_feats: Any = None,
-        *,
+        *unnamed: Never,
         src_feat: Any = None,
         dst_feat: Any = None,
         edge_feat: Any = None,
@@ -63,6 +64,11 @@ class MessagePassing:
 
         Features that are left out are the graph's own.
         """
+        if unnamed:
+            raise TypeError(
+                "After the node features, name each argument: send(function, x, edge_feat=w), or "
+                "send(function, src_feat=a, dst_feat=b)."
+            )
         function = _one_of(message_fn=message_fn, message_func=message_func)
         if not callable(function):
             raise TypeError(f"send() needs a function of (src, dst, edge) first, not {function!r}.")
@@ -78,10 +84,14 @@ class MessagePassing:
         dst = self.dst_node_feat if dst is None else dst
         edge = self.edge_feat if edge is None else edge
         name_captured(function)
-        if (model := torch_in(src, dst, edge)) is None:
-            messages = function(*send_arguments(self.topology, src, dst, edge))
-        else:
-            messages = torch_side().send(function, self.topology, (src, dst, edge), model)
+        try:
+            if (model := torch_in(src, dst, edge)) is None:
+                messages = function(*send_arguments(self.topology, src, dst, edge))
+            else:
+                messages = torch_side().send(function, self.topology, (src, dst, edge), model)
+        except (AttributeError, TypeError) as error:
+            explain(error, function, "src", "dst", "edge")
+            raise
         if messages is None:
             raise TypeError(
                 "The send function returned None; return a message, such as {'h': src['h']}."
@@ -93,12 +103,12 @@ class MessagePassing:
             check_edge_rows(messages.shape, self.topology, what)
             return messages
         if isinstance(messages, EdgeValue) or not isinstance(messages, Mapping):
-            if isinstance(messages, tuple | list) and any(
+            if isinstance(messages, tuple | list | set) and any(
                 isinstance(x, Tensor) or is_torch(x) for x in messages
             ):
                 raise TypeError(
                     f"{what} is a {type(messages).__name__} of values; "
-                    "return one edge value, or a dict of them."
+                    "return one edge value, or a dict of them, such as {'m': value}."
                 )
             return as_edge_value(messages, self.topology, what, keep)
         entries = messages.numeric() if isinstance(messages, EdgeFeatures) else messages
@@ -129,6 +139,10 @@ class MessagePassing:
             reduce_func: PGL's name for `reduce_fn`. PGL 2's order, reducer first, works too.
         """
         if isinstance(msgs, str | Reducer) or callable(msgs):
+            if isinstance(reduce_fn, str):
+                raise TypeError(
+                    "recv() takes what send() returned: recv(send(function, x), 'sum')."
+                )
             msgs, reduce_fn = reduce_fn, msgs
         messages = _one_of(msgs=msgs, msg=msg)
         reducer = _one_of(reduce_fn=reduce_fn, reduce_func=reduce_func)

@@ -4,7 +4,7 @@ The pair is `(rows of all sources, rows of the first destinations)`, and the res
 each of the latter. That serves a `BiGraph`, and a sampled hop, whose first nodes are its targets.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,8 @@ def both_ends(graph: Graph | BiGraph, feature: Any) -> tuple[Any, Any]:
 def check_rows(graph: Graph | BiGraph, feature: Any, end: str) -> None:
     count = graph.topology.num_nodes[end]
     if np.shape(feature)[:1] != (count,):
+        if isinstance(feature, Mapping):
+            raise TypeError(f"A layer takes one array, not a mapping of {list(feature)}: x[key].")
         nodes = {"src": "sources", "dst": "destinations"}[end]
         raise ValueError(
             f"The features have shape {np.shape(feature)}, but the graph has {count} "

@@ -49,8 +49,19 @@ def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
     return x if bias is None else x + bias
 
 
+def check_width(shape: tuple[int, ...], weight: Tensor) -> None:
+    if shape and shape[-1] != weight.shape[0]:
+        fix = f"make the layer with an input size of {shape[-1]}"
+        if len(shape) == 1:
+            fix = "one number for each row needs an axis of its own: x[:, None]"
+        raise ValueError(
+            f"This layer takes rows of {weight.shape[0]} numbers, but got shape {shape}; {fix}."
+        ) from None
+
+
 def narrows(x: Any, weight: Tensor) -> bool:
     """Whether `x @ weight` is less to send than `x`. A sum or a mean can take either."""
+    check_width(x.shape, weight)
     return is_sparse(x) or weight.shape[0] > weight.shape[1]
 
 
@@ -62,7 +73,12 @@ class Linear(Module):
         self.bias = Parameter(np.zeros(self.weight.shape[1])) if bias else None
 
     def forward(self, x: Any) -> Tensor:
-        return add_bias(functions.matmul(x, self.weight), self.bias)
+        try:
+            product = functions.matmul(x, self.weight)
+        except ValueError:
+            check_width(np.shape(x), self.weight)
+            raise
+        return add_bias(product, self.bias)
 
 
 class MLP(Sequential):

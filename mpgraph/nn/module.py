@@ -1,5 +1,6 @@
 """Parameters and buffers, and the modules that hold them."""
 
+import inspect
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
@@ -7,6 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mpgraph.graph.base import GraphBase
+from mpgraph.graph.mistakes import can_take
 from mpgraph.tensor import Tensor, frozen
 from mpgraph.tensor.foreign import torch_in, torch_side
 
@@ -43,7 +46,16 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if (x := torch_in(*args)) is not None and (x.requires_grad or hasattr(x, "is_deferred")):
             return torch_side().call(self.forward, *args, **kwargs)
-        return self.forward(*args, **kwargs)
+        try:
+            return self.forward(*args, **kwargs)
+        except TypeError as error:
+            if can_take(self.forward, *args, **kwargs):
+                raise
+            names = list(inspect.signature(self.forward).parameters)
+            usage = f"{error}. Call this {type(self).__name__} as layer({', '.join(names)})."
+            if len(names) == 1 and len(args) > 1 and isinstance(args[0], GraphBase):
+                usage += " It takes no graph; chain graph layers in the forward of your own Module."
+            raise TypeError(usage) from None
 
     def _no_forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward method to call.")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -202,7 +203,12 @@ class Round:
         self.reads = operands_of(self.messages)
         self._list_features()
         if callable(reduce_fn):
-            self.result = run(messages, lambda msg: reduce_fn(self._observed(msg)))
+
+            @wraps(reduce_fn, updated=())  # So that an error can say what is wrong with it.
+            def observed(msg: Receiver) -> Any:
+                return reduce_fn(self._observed(msg))
+
+            self.result = run(messages, observed)
         elif len(self.messages) != 1:
             run(messages)  # For its error.
         else:

@@ -1,6 +1,5 @@
 """`mp.walkthrough`: run a pair of functions or a layer, and keep what happened for showing."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -13,6 +12,7 @@ from mpgraph.csr.ids import as_count, as_id_list
 from mpgraph.graph.base import GraphBase
 from mpgraph.graph.core import GraphCore
 from mpgraph.graph.graph import require_graph
+from mpgraph.graph.mistakes import can_take
 from mpgraph.graph.names import captured_names
 from mpgraph.teaching import layout, page
 from mpgraph.teaching.narrate import Story, parameter_table
@@ -56,6 +56,8 @@ def walkthrough(
         positions: Where to draw the nodes of a Graph: `[N, 2]`, or a dict by node.
     """
     is_layer = not (isinstance(reduce_fn, str | Reducer) or callable(reduce_fn))
+    if not callable(message_fn):
+        raise TypeError("After the graph comes a message function or a layer, and then its inputs.")
     kind: Any = GraphBase if is_layer else GraphCore
     if not isinstance(g, kind):
         raise TypeError(
@@ -144,13 +146,11 @@ def run_layer(
     recording: Recording, g: Any, layer: Any, arguments: list[Any], rounds: int
 ) -> tuple[Any, dict[str, Value]]:
     """The layer's output, and its inputs by their names in `walk.gradients`."""
-    try:
-        inspect.signature(getattr(layer, "forward", layer)).bind(g, *arguments)
-    except TypeError as error:
+    if not can_take(getattr(layer, "forward", layer), g, *arguments):
         raise TypeError(
-            f"The function cannot be called as layer(g, x): {error}. A message function needs a "
-            "reducer after it, as in walkthrough(g, message, 'sum', features)."
-        ) from None
+            "Call walkthrough(g, layer, x) with all the inputs of the layer. A message function "
+            "needs a reducer after it, as in walkthrough(g, message, 'sum', features)."
+        )
     inputs: dict[str, Value] = {}
     for i, x in enumerate(arguments):
         if not isinstance(x, tuple | int | float):

@@ -88,8 +88,17 @@ class EdgeValue(Tensor):
     def __bool__(self) -> bool:
         raise TypeError(
             f"An edge value has a row for each of {len(self)} edges, so `if`, `and` and `or` "
-            "cannot test it. Choose per edge with mp.where(condition, a, b); combine with & and |."
+            "cannot test it. Choose per edge with mp.where(condition, a, b); combine with & and |. "
+            "For Python's max and min, use mp.maximum and mp.minimum."
         )
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise ValueError(
+                f"An edge value has a row for each of {len(self)} edges, so it is not one number. "
+                "Use functions of arrays, such as mp.exp in place of math.exp."
+            )
+        return super().item()
 
     def as_float(self) -> "EdgeValue":
         return self if self.dtype.kind in "fc" else self.astype(np.float64)

@@ -111,16 +111,18 @@ def where(condition: Any, a: Any, b: Any) -> Tensor:
 @takes_torch
 def concat(tensors: Sequence[Any], axis: int = 0) -> Tensor:
     """Join along an existing axis."""
-    return spelling.concat(_several(tensors), axis)
+    return spelling.concat(_several(tensors, axis), axis)
 
 
 @takes_torch
 def stack(tensors: Sequence[Any], axis: int = 0) -> Tensor:
     """Join along a new axis."""
-    return spelling.stack(_several(tensors), axis)
+    return spelling.stack(_several(tensors, axis), axis)
 
 
-def _several(tensors: Sequence[Any]) -> list[Tensor]:
+def _several(tensors: Sequence[Any], axis: Any) -> list[Tensor]:
+    if getattr(axis, "ndim", 0):
+        raise TypeError("Put the values to join in one list, as in mp.concat([a, b], axis=-1).")
     if not len(tensors):
         raise ValueError("Nothing to join: the list of tensors is empty.")
     return [as_tensor(x) for x in tensors]
