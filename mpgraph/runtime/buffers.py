@@ -17,6 +17,7 @@ from mpgraph.runtime.guards import after_fork
 
 ALIGNMENT = 64
 SMALLEST = 32 << 10  # The C allocator reuses smaller blocks by itself.
+COARSE_UP_TO = 2 << 20
 MAX_BYTES = 2 << 30
 MAX_BLOCKS = 512
 
@@ -105,8 +106,9 @@ def _block_size(shape: Any, dtype: Any) -> int:
     size = math.prod(map(int, shape if isinstance(shape, tuple) else [shape])) * dtype.itemsize
     if size < SMALLEST or dtype.kind not in "biuf":
         return 0
-    # Sizes are rounded up by at most an eighth, so that batches of varying size share blocks.
-    step = 1 << (size.bit_length() - 4)
+    # Sizes are rounded up, so that batches of varying size share blocks: by at most an eighth if
+    # they are large, and otherwise to a power of two.
+    step = 1 << ((size - 1).bit_length() - (4 if size > COARSE_UP_TO else 0))
     return -(-size // step) * step + ALIGNMENT
 
 

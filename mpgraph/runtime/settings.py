@@ -101,3 +101,18 @@ def schedule(
                 f"{name} is {value!r}; expected a whole number from {least} to {most:,}."
             )
     return choosing(**{name: int(value) for name, value in changes.items()})
+
+
+class setting:
+    """`with setting(variable, value):`. A generator would take several times as long."""
+
+    __slots__ = ("token", "value", "variable")
+
+    def __init__(self, variable: ContextVar, value: Any) -> None:
+        self.variable, self.value = variable, value
+
+    def __enter__(self) -> None:
+        self.token = self.variable.set(self.value)
+
+    def __exit__(self, *error: Any) -> None:
+        self.variable.reset(self.token)

@@ -11,8 +11,8 @@ import functools
 import os
 import threading
 from array import array
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
@@ -29,6 +29,7 @@ from mpgraph.runtime.board import (
 )
 from mpgraph.runtime.guards import after_fork, interrupts_deferred, undisturbed
 from mpgraph.runtime.machine import MachineCode
+from mpgraph.runtime.settings import setting
 from mpgraph.runtime.target import INT, READ_ONLY
 
 T = TypeVar("T")
@@ -135,17 +136,12 @@ def chunk_count(units: int) -> int:
 _team: ContextVar[tuple[Any, int]] = ContextVar("team", default=(None, 0))
 
 
-@contextmanager
-def on_team(start_team: Any, size: int) -> Iterator[None]:
+def on_team(start_team: Any, size: int) -> setting:
     """Within the block, run on another library's OpenMP threads, if it has enough of them.
 
     `start_team` is its `GOMP_parallel`, or None if it has none.
     """
-    token = _team.set((start_team, size))
-    try:
-        yield
-    finally:
-        _team.reset(token)
+    return setting(_team, (start_team, size))
 
 
 @functools.cache

@@ -27,6 +27,7 @@ from mpgraph.compiler.run import array_of, compute, free_history, gradients
 from mpgraph.csr.ids import LIMIT
 from mpgraph.csr.pattern import entries_of
 from mpgraph.runtime import bulk, current_backend
+from mpgraph.runtime.settings import setting
 from mpgraph.tensor.foreign import TORCH_METHODS, Size, missing_method, takes_dim, torch_side
 from mpgraph.tensor.memory import borrowed, frozen, is_sparse, own_arrays
 
@@ -41,18 +42,15 @@ grad_enabled = _recording.get
 _retained: weakref.WeakValueDictionary[int, "Tensor"] = weakref.WeakValueDictionary()
 
 
+def grad_mode(enabled: bool) -> setting:
+    return setting(_recording, enabled)
+
+
 @contextmanager
-def grad_mode(enabled: bool) -> Iterator[None]:
-    token = _recording.set(enabled)
-    try:
-        yield
-    finally:
-        _recording.reset(token)
-
-
-def no_grad() -> Any:
+def no_grad() -> Iterator[None]:
     """Within the block, and in this thread only, nothing is recorded for `backward`."""
-    return grad_mode(False)
+    with grad_mode(False):
+        yield
 
 
 class Tensor(ArrayLike):

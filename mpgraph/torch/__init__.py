@@ -1,9 +1,10 @@
 """mpgraph inside PyTorch and PyG. Needs the `torch` extra.
 
 bridge     Tensors on torch's memory, and one entry on torch's tape for the whole of our graph
+inputs     which torch tensors can enter our graph, and how
 deferred   torch tensors that are nodes of our graph, and follow torch's operations by `spellings`
 scatters   the spellings of gathers, scatters and PyG's softmax, over a round's `edges`
-layers     `fuse`, for PyG's layers
+layers     `fuse`, for PyG's layers, with `stand_ins` for some of PyG's helpers
 passing    `send` and `recv` on torch tensors, with `plain` for what cannot be fused
 wrapping   `wrap`, for functions and layers that are written with mpgraph's Tensors
 """

@@ -111,15 +111,28 @@ def replaced(value: Any, kind: Any, convert: Callable[[Any], Any]) -> Any:
     return getattr(value, "_make", type(value))(new)  # A named tuple has `_make`.
 
 
-def export(nodes: Sequence[Node], known: Lenders | None = None) -> tuple[torch.Tensor, ...]:
-    """A torch tensor for each node, on memory of its own. `known` overrides some lenders."""
+def export(
+    nodes: Sequence[Node], known: Lenders | None = None, gives_away: bool = False
+) -> tuple[torch.Tensor, ...]:
+    """A torch tensor for each node. `known` overrides some lenders.
+
+    Each is a copy, which torch may write to, unless we give our own array away.
+    """
     lenders = lenders_of(nodes) | (known or {})
     with on_torchs_threads():
         compute(nodes)
-        results = tuple([torch.from_numpy(bulk.copy(array_of(node))) for node in nodes])
+        own = _given_away if gives_away else bulk.copy
+        results = tuple([torch.from_numpy(own(array_of(node))) for node in nodes])
     if not (torch.is_grad_enabled() and any(node.tracked for node in nodes)):
         return results
     return connect(_Computed, results, nodes, lenders)
+
+
+def _given_away(array: np.ndarray) -> np.ndarray:
+    if not array.flags.c_contiguous:
+        return bulk.copy(array)
+    array.setflags(write=True)
+    return array
 
 
 class Call(NamedTuple):
@@ -141,7 +154,10 @@ def connect(entry: Any, results: Any, nodes: Sequence[Node], lenders: Lenders, *
     own = [leaf for leaf in lenders if leaf.tracked and type(leaf.owner) is not Loan]
     pending: Pending = {}
     inputs = [*lent.values(), _anchor(pending)] if own else lent.values()
-    return entry.apply((results, Call(nodes, list(lent), own), pending), *inputs, *more)
+    # `Function.apply` only adds checks for torch.func, which are half of the time.
+    return super(torch.autograd.Function, entry).apply(
+        (results, Call(nodes, list(lent), own), pending), *inputs, *more
+    )
 
 
 def _anchor(pending: Pending) -> torch.Tensor:

@@ -1,8 +1,9 @@
 """From PyG's `edge_index` to sorted edges, and knowing its two rows when torch code uses them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from bisect import bisect
+from collections.abc import Callable
 from contextvars import ContextVar
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,10 @@ import torch
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import LIMIT
 from mpgraph.runtime import is_small, kernel
+from mpgraph.runtime.settings import setting
 
-MOST_GRAPHS = 64  # A model on a typed graph has one for each type.
+MOST_ENTRIES = 128  # A model on a typed graph has some for each type.
+MOST_TIMES_LARGEST = 8  # So a loader's past batches take little memory.
 CHUNK = 1 << 15
 
 
@@ -25,45 +28,53 @@ def _count_changes(chunk: int, given: np.ndarray, known: np.ndarray, changes: np
 
 
 def _are_equal(given: np.ndarray, known: np.ndarray) -> bool:
-    if is_small(len(known) // 8) or not given.flags.c_contiguous:
+    if is_small(len(known)) or not given.flags.c_contiguous:
         return bool((given == known).all())
     changes = np.empty(-(-len(known) // CHUNK), np.int64)
     _count_changes(given, known, changes, chunks=len(changes))
-    return not changes.any()
+    return not np.count_nonzero(changes)
 
 
-class RecentGraphs:
-    """The graphs that a model has seen. They are found by their ids, which layers often rebuild.
+class Recent:
+    """What a model has worked out from its last few `edge_index`es.
 
-    Those that did not recur within the last few new ones are dropped, as a loader's batches are.
+    They are found by their ids, since layers rebuild them and users edit them in place.
     """
 
     def __init__(self) -> None:
-        self._graphs: list[Topology] = []
+        self._entries: list[tuple[Any, np.ndarray, Any]] = []  # A key, the ids and the result.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RecentGraphs, ()
+        return Recent, ()
 
-    def find(self, src: np.ndarray, dst: np.ndarray, num_src: int, num_dst: int) -> Topology | None:
-        """None if an id is out of range."""
-        graphs, counts = self._graphs, {"src": num_src, "dst": num_dst}
-        for graph in graphs:
-            fits = graph.num_edges == len(src) and graph.num_nodes == counts
-            if fits and _are_equal(src, graph.ids["src"]) and _are_equal(dst, graph.ids["dst"]):
-                break
-        else:
-            for ids, count in ((src, num_src), (dst, num_dst)):
-                if not 0 <= ids.min() <= ids.max() < count <= LIMIT or len(ids) > LIMIT:
-                    return None
-            graph = Topology(src.astype(np.int32), dst.astype(np.int32), num_src, num_dst)
-        self._graphs = _within_bounds([graph, *(x for x in graphs if x is not graph)])
-        return graph
+    def _find(self, key: Any, ids: np.ndarray, make: Callable[[], tuple[np.ndarray, Any]]) -> Any:
+        entries, key = self._entries, (key, ids.shape, ids.dtype)
+        for i, entry in enumerate(entries):
+            if entry[0] == key and _are_equal(ids.reshape(-1), entry[1].reshape(-1)):
+                self._entries = [entry, *entries[:i], *entries[i + 1 :]]
+                return entry[2]
+        entry = key, *make()
+        entries = [entry, *entries[: MOST_ENTRIES - 1]]
+        sizes = [known.size for _, known, _ in entries]
+        self._entries = entries[: bisect(list(accumulate(sizes)), MOST_TIMES_LARGEST * max(sizes))]
+        return entry[2]
 
+    def result(self, key: Any, edge_index: torch.Tensor, compute: Callable[[], Any]) -> Any:
+        ids = edge_index.numpy()
+        return self._find(key, ids, lambda: (ids.copy(), compute()))
 
-def _within_bounds(graphs: list[Topology]) -> list[Topology]:
-    """The first few, with at most eight times the edges of the largest."""
-    sizes = np.array([graph.num_edges for graph in graphs[:MOST_GRAPHS]])
-    return graphs[: sizes.cumsum().searchsorted(8 * sizes.max(), "right")]
+    def graph(self, edge_index: torch.Tensor, src_row: int, sizes: tuple[int, int]) -> Any:
+        """The Topology, or None if an id is out of range."""
+        ids = edge_index.numpy()
+
+        def make() -> tuple[np.ndarray, Topology | None]:
+            highest = ids.max(1)[[src_row, 1 - src_row]]
+            if ids.min() < 0 or (highest >= sizes).any() or max(*sizes, ids.shape[1]) > LIMIT:
+                return ids.copy(), None
+            ends = ids.astype(np.int32, order="C")
+            return ends, Topology(ends[src_row], ends[1 - src_row], *sizes)
+
+        return self._find((src_row, sizes), ids, make)
 
 
 class End(NamedTuple):
@@ -98,21 +109,16 @@ def _version(x: torch.Tensor) -> int | None:
     return None if x.is_inference() else x._version
 
 
-@contextmanager
 def in_round(
     edges: Topology | None, edge_index: Any = None, src_row: int = 0, returns_weights: bool = False
-) -> Iterator[None]:
+) -> setting:
     """Without `edges`, the block is a round that runs in torch."""
     this = None
     if edges is not None:
         first, step = edge_index.data_ptr(), edge_index.stride(0) * edge_index.element_size()
         ends = {first + src_row * step: "src", first + (1 - src_row) * step: "dst"}
         this = Round(edges, edge_index, _version(edge_index), ends, returns_weights)
-    token = _round.set(this)
-    try:
-        yield
-    finally:
-        _round.reset(token)
+    return setting(_round, this)
 
 
 def end_of(index: Any) -> End | None:

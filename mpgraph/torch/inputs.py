@@ -1,15 +1,14 @@
 """Which torch tensors can enter our graph, and how they do."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import torch
 
+from mpgraph.runtime.settings import setting
 from mpgraph.tensor import Tensor
-from mpgraph.torch.bridge import borrow, is_tracing
+from mpgraph.torch.bridge import borrow
 
 DTYPES = {
     getattr(torch, name): np.dtype(name)
@@ -53,7 +52,11 @@ def mode_obstacle() -> str:
     """Why nothing can be fused just now, if so."""
     if torch.is_autocast_enabled("cpu"):
         return "autocast is on"
-    if is_tracing() or torch._C._len_torch_dispatch_stack():
+    if (
+        torch.jit.is_tracing()
+        or torch._C._len_torch_dispatch_stack()
+        or torch.compiler.is_exporting()
+    ):
         return "a tracer or a dispatch mode is watching torch's operations"
     if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
         return "torch.func or forward-mode autograd is active"
@@ -63,15 +66,10 @@ def mode_obstacle() -> str:
 _leaves: ContextVar[dict[Any, Any] | None] = ContextVar("leaves", default=None)
 
 
-@contextmanager
-def sharing_leaves() -> Iterator[None]:
+def sharing_leaves() -> setting:
     """Here a tensor has one leaf, so that the compiler sees the one table in `x_j - x_i`."""
     outer = _leaves.get()
-    token = _leaves.set({} if outer is None else outer)
-    try:
-        yield
-    finally:
-        _leaves.reset(token)
+    return setting(_leaves, {} if outer is None else outer)
 
 
 def leaf_on(x: torch.Tensor) -> Tensor:

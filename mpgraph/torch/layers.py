@@ -1,6 +1,7 @@
 """PyG's layers, fused. Their own code runs as it is, but `x_j` and `x_i` arrive as Deferreds."""
 
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,8 +14,9 @@ from torch_geometric.nn import MessagePassing, aggr
 from mpgraph.compiler import report
 from mpgraph.csr import Topology
 from mpgraph.runtime import current_backend
+from mpgraph.runtime.settings import setting
 from mpgraph.tensor import EdgeValue, grad_mode
-from mpgraph.torch.bridge import Lenders, on_torchs_threads, replaced
+from mpgraph.torch.bridge import Lenders, export, on_torchs_threads, replaced
 from mpgraph.torch.deferred import (
     Deferred,
     as_edge_rows,
@@ -26,40 +28,43 @@ from mpgraph.torch.deferred import (
     to_front,
     value_of,
 )
-from mpgraph.torch.edges import RecentGraphs, end_of, in_round
+from mpgraph.torch.edges import Recent, end_of, in_round
 from mpgraph.torch.inputs import Bypassed, mode_obstacle, obstacle, sharing_leaves
 from mpgraph.torch.scatters import reduce_as_torch
+from mpgraph.torch.stand_ins import methods_with_stand_ins, recent
 
 # With fewer numbers on its edges, torch is done with a round before we have planned it.
-LEAST_NUMBERS = 1 << 18
+LEAST_NUMBERS = 450_000
 REDUCERS = {
     aggr.SumAggregation: "sum",
     aggr.MeanAggregation: "mean",
     aggr.MaxAggregation: "max",
     aggr.MinAggregation: "min",
 }
-HOOKS = [
-    f"_{step}_forward_{kind}"
-    for step in ("propagate", "message", "aggregate", "edge_update")
-    for kind in ("hooks", "pre_hooks")
-]
+HOOKS = operator.attrgetter(
+    *[
+        f"_{step}_forward_{kind}"
+        for step in ("propagate", "message", "aggregate", "edge_update")
+        for kind in ("hooks", "pre_hooks")
+    ]
+)
 _calling: ContextVar[Any] = ContextVar("calling", default=None)
 _returns_weights = ContextVar("returns_weights", default=False)
 
 
 def fuse_layers(model: torch.nn.Module) -> None:
-    graphs = RecentGraphs()
+    shared = Recent()
     for layer in model.modules():
         if isinstance(layer, MessagePassing):
             plain: Any = getattr(layer, "plain_class", type(layer))
             layer.__class__ = _fused_class(plain)
-            layer._recent_graphs = graphs
+            layer._recent = shared
 
 
 @functools.cache
 def _fused_class(plain: type) -> type:
     members = {"plain_class": plain, "__module__": plain.__module__, "__doc__": plain.__doc__}
-    return type(plain)(plain.__name__, (FusedLayer, plain), members)
+    return type(plain)(plain.__name__, (FusedLayer, plain), members | methods_with_stand_ins(plain))
 
 
 def _new_fused(plain: type) -> Any:
@@ -94,7 +99,7 @@ class FusedLayer:
 
     def __prepare_scriptable__(self: Any) -> Any:
         plain = object.__new__(self.plain_class)
-        plain.__setstate__({k: v for k, v in vars(self).items() if k != "_recent_graphs"})
+        plain.__setstate__({k: v for k, v in vars(self).items() if k != "_recent"})
         return plain
 
     @torch.compiler.disable
@@ -121,10 +126,13 @@ class FusedLayer:
         is_fused = _is_worth_it(x.numel()) and not self._obstacle([x])
         return as_edge_rows(x) if is_fused else x
 
+    def _src_row(self: Any) -> int:
+        return int(self.flow == "target_to_source")
+
     def _obstacle(self: Any, tensors: list[torch.Tensor]) -> str:
         if self.explain:
             return "PyG's explainer is on"
-        if any(getattr(self, name) for name in HOOKS):
+        if any(HOOKS(self)):
             return "it has hooks"
         return mode_obstacle() or next(filter(None, map(obstacle, tensors)), "")
 
@@ -144,7 +152,7 @@ class FusedLayer:
             x: Any = kwargs.get(name)
             if _has_edge_rows(x, edges.num_edges) and (x.ndim > 1 or x.dtype == torch.int64):
                 kwargs[name] = as_edge_rows(x)
-        with in_round(edges, edge_index, self.flow == "target_to_source", _returns_weights.get()):
+        with in_round(edges, edge_index, self._src_row(), _returns_weights.get()):
             out = plain(edge_index, **kwargs)
         return realised(out) if _returns_weights.get() else out
 
@@ -161,14 +169,19 @@ class FusedLayer:
             size, edge_index = edge_index.sparse_size(), edge_index.as_tensor()
         edges, reason = None, "its adjacency is sparse"
         if _is_edge_index(edge_index) and not args:
-            sizes, width = self._sizes(names, size, edge_index.shape[1], kwargs)
+            sizes, width = self._sizes(names, size, kwargs)
+            if (
+                step == "edge_updater"
+            ):  # Its few scores are fused with the wide messages that follow.
+                width = max(
+                    width, 2 * getattr(self, "heads", 1) * getattr(self, "out_channels", 32)
+                )
             is_begun = any(type(x) is Deferred and x.is_waiting() for x in tensors)
             if not (is_begun or _is_worth_it(edge_index.shape[1] * width)):
                 return None
             reason = self._obstacle([edge_index, *tensors])
             if not reason and edge_index.shape[1] > 1 and sizes:
-                src, dst = edge_index.numpy()[:: -1 if self.flow == "target_to_source" else 1]
-                edges = self._recent_graphs.find(src, dst, *sizes)
+                edges = self._recent.graph(edge_index, self._src_row(), sizes)
             reason = reason or "it has no edges, no node features, or ids out of range"
         if edges is None:
             report.add_in_torch(
@@ -177,17 +190,13 @@ class FusedLayer:
         return edges
 
     def _sizes(
-        self: Any, names: list[str], size: Any, num_edges: int, kwargs: dict[str, Any]
+        self: Any, names: list[str], size: Any, kwargs: dict[str, Any]
     ) -> tuple[tuple[int, int] | None, int]:
-        """As PyG counts the sources and destinations. Then the numbers that an edge gets."""
+        """As PyG counts the sources and destinations. Then the width of their rows on an edge."""
         counts: list[Any] = list(size or (None, None))
         width = 0
-        src_row = int(self.flow == "target_to_source")
-        for name in names:
-            if name[-2:] not in ("_i", "_j"):
-                x: Any = kwargs.get(name)
-                width += x.numel() // num_edges if _has_edge_rows(x, num_edges) else 0
-                continue
+        src_row = self._src_row()
+        for name in (name for name in names if name[-2:] in ("_i", "_j")):
             x = kwargs.get(name[:-2])
             for row, rows in enumerate(x if isinstance(x, tuple | list) else (x, x)):
                 is_read = row == (src_row if name[-1] == "j" else 1 - src_row)
@@ -218,14 +227,16 @@ class FusedLayer:
         """The plain reductions skip PyG's code for them, which takes longer to follow."""
         how, at = self._plain_reducer(), end_of(kwargs.get("index"))
         if how and at and type(inputs) is Deferred and inputs.is_waiting():
-            counts = at.edges.num_edges, at.edges.num_nodes[at.end]
-            fits = (inputs.size(inputs.axis), kwargs.get("dim_size")) == counts
-            if fits and inputs.axis == self.node_dim % inputs.ndim and inputs.is_floating_point():
+            value, counts = inputs.value, (at.edges.num_edges, at.edges.num_nodes[at.end])
+            fits = (*value.shape[:1], kwargs.get("dim_size")) == counts and value.dtype.kind == "f"
+            if fits and inputs.axis == self.node_dim % value.ndim:
                 with grad_mode(torch.is_grad_enabled()):
-                    value = on_edges(value_of(inputs, {}), at.edges)
-                    rows = reduce_as_torch(value, at.end, how)
+                    rows = reduce_as_torch(on_edges(value_of(inputs, {}), at.edges), at.end, how)
                 inputs.is_used = True
-                return realise(defer(rows, None, inputs.axis))
+                if inputs.axis:
+                    return realise(defer(rows, None, inputs.axis))
+                # The gradient of a sum does not need the sum, so torch may write to it.
+                return export([rows.node], gives_away=how in ("sum", "mean"))[0]
         return realised(super().aggregate(inputs, *args, **kwargs))  # type: ignore[misc]
 
     def _plain_reducer(self: Any) -> str | None:
@@ -238,14 +249,16 @@ class FusedLayer:
 
 
 @contextmanager
-def _call_of(layer: FusedLayer, returns_weights: bool) -> Iterator[None]:
-    tokens = _calling.set(layer), _returns_weights.set(returns_weights)
-    try:
-        with on_torchs_threads(), sharing_leaves(), realising_leftovers():
-            yield
-    finally:
-        _calling.reset(tokens[0])
-        _returns_weights.reset(tokens[1])
+def _call_of(layer: Any, returns_weights: bool) -> Iterator[None]:
+    with (
+        setting(_calling, layer),
+        setting(recent, layer._recent),
+        setting(_returns_weights, returns_weights),
+        on_torchs_threads(),
+        sharing_leaves(),
+        realising_leftovers(),
+    ):
+        yield
 
 
 def _is_edge_index(x: Any) -> bool:

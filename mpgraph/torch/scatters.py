@@ -11,7 +11,7 @@ from mpgraph.autograd.reducers import MAX, MIN, SUM, Reducer
 from mpgraph.autograd.spelling import as_sizes
 from mpgraph.tensor import EdgeValue, Tensor, grad_enabled
 from mpgraph.tensor.reducing import reduced
-from mpgraph.tensor.tensor import holder
+from mpgraph.tensor.tensor import as_operands, holder
 from mpgraph.torch.edges import End, current_round
 from mpgraph.torch.inputs import Unknown
 
@@ -104,6 +104,11 @@ def index_add(input: Tensor, dim: int, index: Any, source: Tensor) -> Tensor:
     return scatter_add(input, dim, index._replace(shape=(*index.shape, *source.shape[1:])), source)
 
 
+def softmax_as_torch(score: EdgeValue, end: str) -> EdgeValue:
+    [x] = as_operands([score])
+    return EdgeValue(Inbox.of(score.edges, end).softmax(x, masks=False), score.edges)
+
+
 def as_softmax(top: Any, bottom: Any) -> Tensor | None:
     """PyG's `softmax` is `e / (sum(e) + 1e-16)` for `e = exp(x - max(x))`, over each node's edges.
 
@@ -127,8 +132,8 @@ def as_softmax(top: Any, bottom: Any) -> Tensor | None:
                 and bottom.node.attrs["end"] == end
                 and 0 <= tiny.value <= 1e-16
             )
-            if is_softmax and bottom.edges is top.edges and grad_enabled() >= x.tracked:
-                return EdgeValue(Inbox.of(top.edges, end).softmax(x, masks=False), top.edges)
+            if is_softmax and bottom.edges is top.edges:
+                return softmax_as_torch(EdgeValue(x, top.edges), end)
     return None
 
 

@@ -263,10 +263,10 @@ def _move_onto(ours: Tensor, theirs: torch.Tensor) -> None:
 
 
 def _refuse_tracing() -> None:
-    if is_tracing():
+    if is_tracing() or torch._C._are_functorch_transforms_active():
         raise RuntimeError(
-            "Torch's tracers cannot see inside mpgraph, and would replay this call's result for "
-            "every input. Run the model as it is, or under torch.compile."
+            "Torch's tracers and torch.func cannot see inside mpgraph, and would replay this "
+            "call's result for every input. Run the model as it is, or under torch.compile."
         )
 
 

@@ -32,7 +32,8 @@ from mpgraph.compiler.graphs import (
 from mpgraph.compiler.library import group_by_type, hand_to_winners, times_by_type, used_rows
 from mpgraph.compiler.stages.capture import resized, resized_attrs
 
-NARROW = 8  # A product over so few numbers is cheaper spelled out than as a call.
+NARROW = 8  # A product over so few numbers is as cheap on the edges as on the nodes.
+SPELLED_OUT = 4  # And over so few, it is cheaper as elementwise operations.
 FLOAT64 = np.dtype(np.float64)
 
 # ---- Canonical form
@@ -136,7 +137,7 @@ def spell_out_narrow_product(node: Node) -> Node | None:
     x, weight = node.args
     if weight.shape[1] == 1:
         return (x * weight.reshape(weight.shape[0])).sum(-1, keepdims=True)
-    if not 0 < weight.shape[0] <= NARROW:
+    if not 0 < weight.shape[0] <= SPELLED_OUT:
         return None
     terms = [x[..., i : i + 1] * weight[i] for i in range(weight.shape[0])]
     return functools.reduce(operator.add, terms)
@@ -149,6 +150,8 @@ def distribute_product(node: Node) -> Node | None:
     float64, and float64 itself, which has nothing wider, stays on the edges.
     """
     if not _is_edge_product(node) or node.dtype == FLOAT64 or not _is_sum_of_ends(node.args[0]):
+        return None
+    if node.args[1].shape[0] <= NARROW:
         return None
     return _distributed(node.args[0], node.args[1].astype(FLOAT64)).astype(node.dtype)
 
