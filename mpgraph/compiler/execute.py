@@ -14,7 +14,7 @@ from mpgraph.compiler import report
 from mpgraph.compiler.graphs import is_reduce, row_operands
 from mpgraph.compiler.launch import Kernel, Memory
 from mpgraph.compiler.library import QUICKER
-from mpgraph.compiler.stages.capture import Resize, resized, resized_attrs, sized
+from mpgraph.compiler.stages.capture import ANY_SIZE, Resize, resized, resized_attrs, sized
 from mpgraph.compiler.stages.partition import SAME_MEMORY, Step, row_width
 from mpgraph.compiler.stages.per_row import is_flat
 from mpgraph.compiler.stages.write import Writer
@@ -76,6 +76,8 @@ class ExecutableStep:
         self.is_gradient, self.choices = is_gradient, choices
         self.inputs, self.outputs = step.inputs, list(step.outputs)
         self.frees: list[int] = []
+        # As for a step on weights alone. Its call then serves every batch.
+        self.is_fixed = all(n < ANY_SIZE for x in (*self.inputs, *step.nodes) for n in x.shape[:1])
         if step.loop:
             self.is_flat = is_flat(step)
             self.width = row_width(step)
@@ -92,7 +94,10 @@ class ExecutableStep:
         compiled = (
             loop is not None and self._is_large(resize(loop.rows)) and not self.kernel.obstacle
         )
-        call = self.kernel.for_sizes(resize) if compiled else self._on_numpy(resize)
+        if compiled:
+            call = self.kernel.for_sizes(resize)
+        else:
+            call = self._fixed_call if self.is_fixed else self._on_numpy(resize)
         if not report.active():
             return call
 
@@ -108,6 +113,10 @@ class ExecutableStep:
             return rows > 1 and not is_small(rows * 16)
         is_tall = self.is_flat or (rows >= MIN_ROWS and rows > self.longest_axis)
         return is_tall and rows * self.width * min(self.cost, 16) >= MIN_WORK
+
+    @functools.cached_property
+    def _fixed_call(self) -> Call:
+        return self._on_numpy(sized(()))
 
     def _on_numpy(self, resize: Resize) -> Call:
         places = {node: i for i, node in enumerate([*self.inputs, *self.step.nodes])}

@@ -96,13 +96,18 @@ class Kernel:
         if self.loop.walked is not None:
             slot, end = self.memory.slots[self.loop.walked], self.per_row.end
             return lambda slots: walk_of(slots[slot], end)
+        per_row, piece = self._plain_rows
+        walk = walk_of_rows(rows * per_row, piece)
+        return lambda slots: walk
+
+    @functools.cached_property
+    def _plain_rows(self) -> tuple[int, int]:
+        """How many of the kernel's rows a row of its arrays is, and how many make a piece."""
         width = row_width(self.step)
-        if self.per_row.is_flat:
-            rows, width = rows * width, 1
+        per_row, width = (width, 1) if self.per_row.is_flat else (1, width)
         # A piece is swept once per tile of its width, so it should fit in the CPU's nearest cache.
         has_product = any(node.op.kind is Kind.PRODUCT for node in self.step.nodes)
-        walk = walk_of_rows(rows, self.block if has_product else max(8, 4096 // width))
-        return lambda slots: walk
+        return per_row, self.block if has_product else max(8, 4096 // width)
 
     def for_sizes(self, resize: Resize) -> Callable[[list[Any]], None]:
         rows = resize(self.loop.rows)

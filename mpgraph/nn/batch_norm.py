@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from mpgraph.compiler.run import compute
 from mpgraph.csr.ids import as_count
 from mpgraph.nn.module import Module, Parameter
-from mpgraph.tensor import EdgeValue, Tensor, as_tensor
+from mpgraph.tensor import Tensor, as_tensor
 from mpgraph.tensor.functions import maximum
-from mpgraph.tensor.reducing import reduce_now
 
 
 class BatchNorm(Module):
@@ -83,6 +83,7 @@ class BatchNorm(Module):
         offset = _feature_means(shifted)
         variance = maximum(_feature_means(shifted * shifted) - offset * offset, 0)
         if self.track_running_stats and count:
+            compute([offset.node, variance.node])  # In one pass.
             unbiased = variance.numpy() * (count / (count - 1))
             self._track(centre.numpy() + offset.numpy(), unbiased)
         return shifted, offset, variance
@@ -95,9 +96,8 @@ class BatchNorm(Module):
 
 
 def _feature_means(x: Tensor) -> Tensor:
-    """The mean over every axis but 1; 0 without rows. Edges are summed into nodes first."""
-    rows = reduce_now(x, "dst", "sum") if isinstance(x, EdgeValue) else x
-    return rows.sum((0, *range(2, x.ndim))) / max(x.size // x.shape[1], 1)
+    """The mean over every axis but 1; 0 without rows."""
+    return x.sum((0, *range(2, x.ndim))) / max(x.size // x.shape[1], 1)
 
 
 def _as_feature_of(x: Tensor, values: Tensor) -> Tensor:

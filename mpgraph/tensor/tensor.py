@@ -393,7 +393,7 @@ def _cut_gradient(name: str) -> TypeError:
 def _no_gradient() -> RuntimeError:
     return RuntimeError(
         "This Tensor has no gradient: none of its inputs has requires_grad=True, "
-        "or it was computed under no_grad()."
+        "or it was computed under no_grad(), or from mp.grad without create_graph=True."
     )
 
 

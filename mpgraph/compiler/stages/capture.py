@@ -151,10 +151,13 @@ def generalise(signature: Signature) -> tuple[Signature, Shape, frozenset[int]]:
         return size if size in widths else stand_ins.setdefault(size, ANY_SIZE + len(stand_ins))
 
     general = []
-    for op, args, attrs, shape, dtype, has_value in signature:
-        if attrs and op is not INPUT and op is not RESULT:
-            attrs = tuple(resized_attrs(dict(attrs), resize).items())
-        general.append((op, args, attrs, resized(shape, resize), dtype, has_value))
+    for entry in signature:
+        op, args, attrs, shape, dtype, has_value = entry
+        if type(op) is Template or (shape and shape[0] not in widths) or op is ops.split:
+            if attrs and op is not INPUT:
+                attrs = tuple(resized_attrs(dict(attrs), resize).items())
+            entry = op, args, attrs, resized(shape, resize), dtype, has_value
+        general.append(entry)
     return tuple(general), tuple(stand_ins), frozenset(widths)
 
 
