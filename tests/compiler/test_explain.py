@@ -227,7 +227,7 @@ def test_a_logarithm_of_an_unused_row_does_not_spoil_the_weights_gradient(backen
     [
         (lambda s, d, e: mp.relu(mp.relu((s + d) @ WIDE) @ WIDE.T), (E, 4), "product's gradient"),
         (lambda s, d, e: s[:, [2, 0]], (E, 4), "index cannot be fused"),
-        (lambda s, d, e: s - s.mean(0), (E, 4), "sum cannot be fused"),
+        (lambda s, d, e: s - s.max(0), (E, 4), "max cannot be fused"),
         (lambda s, d, e: s * np.cumprod(e * 2, 1), (E, 4), "np.cumprod cannot be fused"),
         (lambda s, d, e: s * d.numpy(), (E, 4), "values were read"),
         (lambda s, d, e: s.astype(np.float16), (E, 4), "float16"),

@@ -32,7 +32,9 @@ def test_memory_is_reused_only_once_no_view_sees_it(view, traced):
     assert empty((1000, 100), "f").ctypes.data == address
 
 
-def test_random_use_never_overlaps_and_stays_near_the_peak(traced):
+def test_random_use_never_overlaps_and_stays_near_the_peak(traced, monkeypatch):
+    monkeypatch.setattr(buffers, "COARSE_UP_TO", 0)  # As large arrays are rounded.
+    monkeypatch.setattr(buffers, "_block_size", buffers._block_size.__wrapped__)
     rng, live, peak = np.random.default_rng(0), {}, 0
     for step in range(2000):
         x = empty(int(rng.integers(10_000, 100_000)), "i")

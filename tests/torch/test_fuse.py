@@ -200,8 +200,13 @@ def test_transforms_tracers_and_the_explainer_see_plain_pyg():
 
 
 def test_edges_are_sorted_once_and_a_change_is_noticed(monkeypatch):
-    built, topology = [], edges.Topology
-    monkeypatch.setattr(edges, "Topology", lambda *args: built.append(1) or topology(*args))
+    class Counted(edges.Topology):
+        def __init__(self, *args):
+            built.append(self)
+            super().__init__(*args)
+
+    built = []
+    monkeypatch.setattr(edges, "Topology", Counted)
     plain, x, ends = nn.GAT(4, 4, 3), rows(N, 4), EDGES.clone()
     fused = mp.torch.fuse(copy.deepcopy(plain))
     for _ in range(2):
