@@ -11,13 +11,10 @@ from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
-from threadpoolctl import threadpool_limits
-
-from benchmarks import environments, graphs, report
+from benchmarks import environments, graphs, report, targets
 from benchmarks.rows import DEFAULT_SUITES, SUITES, Check, Row
-from mpgraph.bench import machine
-from mpgraph.bench.timing import time_once
+from mpgraph.bench import Report, machine
+from mpgraph.bench.tables import duels
 from mpgraph.runtime import get_num_threads
 
 SIDES = ("mpgraph", *environments.REQUIREMENTS)
@@ -45,7 +42,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="holds an environment for each peer (default: CACHE/envs)",
     )
     add("--pgl-python", default="python3.10", help="the Python 3.10 to install PGL with")
-    add("--out", type=Path, help="a folder for results.json, results.md and results.png")
+    add("--out", type=Path, help="a folder for results.json, .md and .png, and targets.md")
     return parser
 
 
@@ -64,15 +61,6 @@ def select(args: argparse.Namespace) -> tuple[list[Row], list[Check]]:
 
 def unique(rows: list[Row]) -> list[Row]:
     return list({row.name: row for row in rows}.values())
-
-
-def product_speed() -> float:
-    """FLOPs a second in a large float32 product, on as many threads as the sides get."""
-    matrix = np.ones((2048, 2048), np.float32)
-    with threadpool_limits(get_num_threads(), "blas"):
-        # The best time, since a disturbed one would lower the targets.
-        seconds = min(time_once(lambda: matrix @ matrix)[1] for _ in range(10))
-    return 2 * len(matrix) ** 3 / seconds
 
 
 def run_side(side: str, python: Path, rows: list[Row], job: dict, data: Path | None) -> list[dict]:
@@ -134,23 +122,24 @@ def run(args: argparse.Namespace) -> int:
         records = [record for record in records if (record["side"], record["row"]) not in redone]
         done = run_side(side, python, work[side], job, args.data_dir)
         if side == "mpgraph" and any("flops" in record for record in done):
-            speed = {"machine_flops": product_speed()}
+            speed = {"machine_flops": machine.product_speed()}
             done = [record | speed for record in done]
         records += done
 
-    lines = [line for row in rows for line in report.compare(row, records)]
-    figures = [report.evaluate(check, records) for check in checks]
-    table = report.markdown(lines, figures)
-    print(table)
+    found = Report.measured([result for row in rows for result in report.results(row, records)])
+    lines = [line for row in rows for line in targets.compare(row, records)]
+    figures = [targets.evaluate(check, records) for check in checks]
+    page, verdicts = report.page(found, rows, records, figures), targets.table(lines, figures)
+    print(page, "## Targets", verdicts, sep="\n\n")
     if args.out:
-        threads = get_num_threads()
-        about = machine.describe() | {"threads": threads, "GB/s": machine.bandwidth(threads)}
-        results = {"machine": about, "rows": lines, "checks": figures, "records": records}
+        results = asdict(found) | {"targets": lines, "checks": figures, "records": records}
         args.out.mkdir(parents=True, exist_ok=True)
         (args.out / "results.json").write_text(json.dumps(results, indent=1))
-        (args.out / "results.md").write_text(table + "\n")
-        report.plot(lines, args.out / "results.png")
-    return int(any(item["faults"] for item in [*lines, *figures]))
+        (args.out / "results.md").write_text(page + "\n", "utf-8")
+        (args.out / "targets.md").write_text(verdicts + "\n", "utf-8")
+        if any(duel.ratio for duel in duels(found.rows)):
+            found.plot(args.out / "results.png", "ratios")
+    return int(any(row.fault for row in found.rows) or any(x["faults"] for x in figures))
 
 
 if __name__ == "__main__":

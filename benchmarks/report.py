@@ -1,149 +1,123 @@
-"""Turn records into speed-ups and verdicts, a Markdown table and a plot."""
+"""The workers' records as rows of an `mp.bench.Report`, and as a page for users."""
 
-from pathlib import Path
+from collections import defaultdict
 from typing import Any
 
 from benchmarks.case import agree
-from benchmarks.rows import Check, Row
+from benchmarks.rows import SUITES, Row
+from mpgraph.bench import Report, Result
+from mpgraph.bench.tables import digits, duels, markdown, summary
+from mpgraph.runtime import get_num_threads
 
 Record = dict[str, Any]
 # PyG weights the hops of SSGC otherwise than PGL does: the same work, but another result.
 _OTHER_FORMULA = {("nn-SSGCConv", "pyg")}
-_ENOUGH_SHARE = 0.8  # No model has to come closer than this to the machine's limit.
+_TITLES = {
+    "layers": "Layers that a user writes, forward and backward",
+    "training": "Training steps",
+    "models": "Models with a network on every edge, forward and backward",
+    "kernels": "Reductions, forward",
+    "around": "Around the kernels",
+    "built-in": "Built-in layers, forward and backward",
+    "held-out": "Other graphs, widths and models",
+}
 
 
-def compare(row: Row, records: list[Record]) -> list[Record]:
-    """One line for each target of `row`. A row with an error or a disagreement gets no ratio."""
-    found = [record for record in records if record["row"] == row.name]
-    faults = [f"{r['form']} failed" for r in found if "error" in r]
-    measured = [r for r in found if "error" not in r]
-    alike = [r for r in measured if (row.workload, r["side"]) not in _OTHER_FORMULA]
-    faults += [
-        f"{r['form']} disagrees with {alike[0]['form']}"
-        for r in alike[1:]
-        if not agree(row.workload, r["fingerprint"], alike[0]["fingerprint"])
+def checked(row: Row, records: list[Record]) -> list[Record]:
+    """The row's records, mpgraph's first. One that failed or disagrees has a "fault"."""
+    found = sorted(
+        (r for r in records if r["row"] == row.name), key=lambda r: r["side"] != "mpgraph"
+    )
+    alike = [
+        r for r in found if "error" not in r and (row.workload, r["side"]) not in _OTHER_FORMULA
     ]
-    own = next((r for r in measured if r["side"] == "mpgraph"), {})
-    ours = own.get("value")
-    # The part of mpgraph's time that the needed products would take at the machine's full speed.
-    share = own["flops"] / own["machine_flops"] / ours if "flops" in own else None
-    peers = sorted((r for r in measured if r["side"] != "mpgraph"), key=lambda r: r["value"])
-    lines = []
-    for target, must in row.must.items():
-        best = next((r for r in peers if target in ("fastest", r["side"])), {})
-        ratio = best["value"] / ours if best and ours and not faults else None
-        limit = ratio / share if ratio and share else None
-        if limit:
-            must = min(must, _ENOUGH_SHARE * limit)
-        line = {"row": row.name, "unit": "MB" if row.mode == "memory" else "ms", "mpgraph": ours}
-        line |= {"target": target, "peer": best.get("form"), "peer_value": best.get("value")}
-        line |= {"ratio": ratio, "must": must, "aim": row.aim, "faults": faults}
-        line |= {key: own.get(key) for key in ("flops", "machine_flops")}
-        line |= {"share": share, "limit": limit}
-        lines.append(line | {"verdict": "; ".join(faults) or _verdict(ratio, must, row.aim)})
-    return lines
+
+    def fault(record: Record) -> str | None:
+        if record not in alike[1:]:
+            return "failed" if "error" in record else None
+        agrees = agree(row.workload, record["fingerprint"], alike[0]["fingerprint"])
+        return None if agrees else f"disagrees with {alike[0]['form']}"
+
+    return [record | {"fault": fault(record)} for record in found]
 
 
-def _verdict(ratio: float | None, must: float, aim: float | None) -> str:
-    if ratio is None:
-        return ""
-    if ratio < must:
-        return "missed"
-    return "aim met" if aim and ratio >= aim else "met"
+def results(row: Row, records: list[Record]) -> list[Result]:
+    found = checked(row, records)
+    if not any(record["side"] == "mpgraph" for record in found):
+        found.insert(0, {"form": "mpgraph", "fault": None})  # The first row is always ours.
+    case = {"graph": row.graph, "width": row.width, "dtype": "float32"}
+    case |= {"kind": row.name, "reducer": "", "backward": False}
+    case |= {f"num_{key}": max(r.get(key, 0) for r in found) for key in ("nodes", "edges")}
+    case["threads"] = row.threads or get_num_threads()
+    return [
+        Result(**case, implementation=r["form"], fault=r["fault"], **_figures(row, r))
+        for r in found
+    ]
 
 
-def evaluate(check: Check, records: list[Record]) -> Record:
-    ours = {r["row"]: r for r in records if r["side"] == "mpgraph" and "error" not in r}
-    faults = [f"{row.name} failed" for row in check.rows if row.name not in ours]
-    value = None if faults else check.figure(*(ours[row.name] for row in check.rows))
-    limit, met = "", None
-    if check.at_most:
-        limit, met = f"at most {check.at_most}", value is not None and value <= check.at_most
-    if check.at_least:
-        limit, met = f"at least {check.at_least}", value is not None and value >= check.at_least
-    verdict = "; ".join(faults) or {None: "", True: "met", False: "missed"}[met]
-    figure = {"check": check.name, "value": value, "unit": check.unit, "limit": limit}
-    return figure | {"verdict": verdict, "faults": faults}
+def _figures(row: Row, record: Record) -> dict[str, Any]:
+    if record["fault"] or "value" not in record:
+        return {}
+    if row.mode == "memory":
+        return {"peak_bytes": record["value"]}
+    return {
+        "seconds": record["value"],
+        "spread_seconds": record.get("spread", 0),
+        "low_seconds": record.get("low"),
+    }
 
 
-def _number(value: float | None, unit: str) -> str:
-    if value is None:
-        return ""
-    value *= {"ms": 1e3, "MB": 1e-6, "GFLOP": 1e-9, "GFLOP/s": 1e-9}.get(unit, 1)
-    return _digits(value) + ("x" if unit == "x" else f" {unit}")
+def _suite_of(row: Row) -> str:
+    """A row that was resized is in no suite, and goes with the first of its workload."""
+    rows = [(name, x) for name, suite in SUITES.items() for x in suite if isinstance(x, Row)]
+    same = [name for name, x in rows if x.name == row.name]
+    return (same or [name for name, x in rows if x.workload == row.workload])[0]
 
 
-def _digits(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+def page(report: Report, rows: list[Row], records: list[Record], checks: list[Record]) -> str:
+    """What was measured, against whom, and the ratio."""
+    about = "{cpu} with {cpus} CPUs under {system}, Python {python}, NumPy {numpy}, Numba {numba}"
+    versions = "; ".join(dict.fromkeys(r["version"] for r in records if "version" in r))
+    parts = [
+        f"Measured on {about.format(**report.machine)}: {versions}.\n"
+        "A row is named `workload/graph/width`. Times are medians. A ratio is the best peer's\n"
+        "time or memory over mpgraph's, and is **bold** where mpgraph loses."
+    ]
+    by_suite = defaultdict(list)
+    for row in rows:
+        by_suite[_suite_of(row)] += [x for x in report.rows if x.kind == row.name]
+    for suite, found in by_suite.items():
+        parts += [f"## {_TITLES.get(suite, suite)}", summary(found)]
+    if products := _products(rows, records):
+        parts += ["## Matrix products, beside one large product on this machine", products]
+    if checks:
+        body = [[check["check"], value_of(check)] for check in checks]
+        parts += ["## mpgraph alone", markdown(["measured", "mpgraph"], body)]
+    if lost := [x for x in duels(report.rows) if x.ratio and x.ratio < 1]:
+        parts += ["## Where mpgraph loses", summary([y for x in lost for y in (x.ours, x.best)])]
+    return "\n\n".join(parts)
 
 
-def _table(header: list[str], body: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(header, *body)]
-    cells = [header, ["-" * width for width in widths], *body]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells)
+def value_of(check: Record) -> str:
+    return "; ".join(check["faults"]) or f"{digits(check['value'])} {check['unit']}"
 
 
-def markdown(lines: list[Record], figures: list[Record]) -> str:
-    races = [
+def share(record: Record) -> float:
+    """The part of mpgraph's time that the needed products would take at the machine's speed."""
+    return record["flops"] / record["machine_flops"] / record["value"]
+
+
+def _products(rows: list[Row], records: list[Record]) -> str:
+    body = [
         [
-            line["row"],
-            _number(line["mpgraph"], line["unit"]),
-            line["peer"] or "",
-            _number(line["peer_value"], line["unit"]),
-            *(_number(line[key], "x") for key in ("ratio", "must", "aim")),
-            line["verdict"],
+            row.name,
+            f"{digits(r['flops'] / 1e9)} GFLOP",
+            f"{digits(r['flops'] / r['value'] / 1e9)} GFLOP/s",
+            f"{digits(r['machine_flops'] / 1e9)} GFLOP/s",
+            f"{share(r):.0%}",
         ]
-        for line in lines
+        for row in rows
+        for r in records
+        if (r["row"], r["side"]) == (row.name, "mpgraph") and "flops" in r
     ]
-    products = [
-        [
-            line["row"],
-            _number(line["flops"], "GFLOP"),
-            _number(line["flops"] / line["mpgraph"], "GFLOP/s"),
-            _number(line["machine_flops"], "GFLOP/s"),
-            f"{line['share']:.0%}",
-            _number(line["limit"], "x"),
-        ]
-        for line in lines
-        if line["share"]
-    ]
-    checks = [
-        [
-            figure["check"],
-            "" if figure["value"] is None else f"{_digits(figure['value'])} {figure['unit']}",
-            figure["limit"],
-            figure["verdict"],
-        ]
-        for figure in figures
-    ]
-    tables = [
-        (["row", "mpgraph", "best peer", "peer", "ratio", "must", "aim", "verdict"], races),
-        (["row", "products", "mpgraph", "machine", "share", "limit"], products),
-        (["check", "mpgraph", "limit", "verdict"], checks),
-    ]
-    return "\n\n".join(_table(header, body) for header, body in tables if body)
-
-
-def plot(lines: list[Record], path: Path) -> None:
-    """One bar for each ratio, growing from 1x, with a mark at its target."""
-    lines = [line for line in lines if line["ratio"]]
-    if not lines:
-        return
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(10, 1.3 + 0.21 * len(lines)), layout="constrained")
-    axes = figure.subplots()
-    places = range(len(lines))
-    colors = ["#d95f02" if line["verdict"] == "missed" else "#1b9e77" for line in lines]
-    axes.barh(places, [line["ratio"] - 1 for line in lines], left=1, color=colors)
-    axes.scatter([line["must"] for line in lines], places, marker="|", c="black", label="must")
-    axes.set_yticks(places, [f"{line['row']}  vs {line['peer']}" for line in lines], fontsize=8)
-    axes.set(xscale="log", ylim=(len(lines) - 0.4, -0.6))
-    axes.set_xlabel("peer / mpgraph (further right is better; orange misses its target)")
-    axes.xaxis.set_major_formatter("{x:g}x")
-    axes.xaxis.set_minor_formatter("")
-    axes.axvline(1, color="gray", linewidth=0.8)
-    ratios = axes.secondary_yaxis("right")
-    ratios.set_yticks(places, [_number(line["ratio"], "x") for line in lines], fontsize=8)
-    figure.legend(loc="outside upper right", frameon=False)
-    figure.savefig(path, dpi=110)
+    return markdown(["measured", "products", "mpgraph", "machine", "share"], body) if body else ""

@@ -38,6 +38,7 @@ def time_form(form: Form, problem: Problem, seconds: float) -> dict[str, Any]:
     return {
         "value": timing.median,
         "spread": timing.spread,
+        "low": timing.low,
         "samples": timing.samples,
         "first_call": first_call,
         "fingerprint": prints,
@@ -93,7 +94,7 @@ def record_form(form: Form, row: Row, job: dict[str, Any]) -> dict[str, Any]:
                 figures["flops"] = models.flops(problem)
             elif row.workload == "gine-random-batches":
                 figures["flops"] = gine.flops(problem)
-        return figures | {"edges": problem.num_edges}
+        return figures | {"nodes": problem.num_nodes, "edges": problem.num_edges}
     except Exception as error:  # One broken form must not cost the rest of a long run.
         traceback.print_exc()
         return {"error": f"{type(error).__name__}: {error}"}

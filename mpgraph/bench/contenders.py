@@ -7,16 +7,16 @@ or None if it has no such reduction. The call returns `[result]` or `[result, gr
 import inspect
 import warnings
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 import mpgraph as mp
-from mpgraph.bench.problem import Problem
+from mpgraph.bench.problem import REDUCERS, Problem, aligned
 
 Call = Callable[[], list[Any]]
-Contender = Callable[[Problem], Call | None]
 # (ids, number of segments) -> (ufunc, values) -> one row for each segment.
 Reducing = Callable[[np.ndarray, int], Callable[[np.ufunc, np.ndarray], np.ndarray]]
 
@@ -24,9 +24,12 @@ Reducing = Callable[[np.ndarray, int], Callable[[np.ufunc, np.ndarray], np.ndarr
 def with_mpgraph(p: Problem) -> Call:
     graph, x = p.graph, mp.Tensor(p.x, requires_grad=p.backward)
     forward: Callable[[], Any]
-    if p.kind == "segment":
+    if p.kind == "segment" and p.reducer not in REDUCERS:
+        forward = partial(graph.recv, x, p.reducer)
+    elif p.kind == "segment":
         sizes = {} if p.reducer == "softmax" else {"num_segments": graph.num_nodes}
-        forward = partial(getattr(mp.math, f"segment_{p.reducer}"), x, p.segment_ids, **sizes)
+        ids = mp.Tensor(p.segment_ids)  # A Tensor cannot change, so its index is built only once.
+        forward = partial(getattr(mp.math, f"segment_{p.reducer}"), x, ids, **sizes)
     elif p.reducer == "softmax":
         forward = lambda: graph.recv(graph.send(lambda src, dst, edge: src, x), "softmax")  # noqa: E731
     else:
@@ -68,8 +71,15 @@ def by_reduceat(ids: np.ndarray, count: int) -> Callable[[np.ufunc, np.ndarray],
     return reduce
 
 
-def with_numpy(reducing: Reducing, p: Problem, dtype: type | None = None) -> Call:
-    x, ids, gather = np.asarray(p.x, dtype), p.segment_ids, p.kind == "gather"
+def with_numpy_backend(p: Problem) -> Call | None:
+    """What NumPy makes of a user's reducer, which the other baselines lack."""
+    return None if p.reducer in REDUCERS else mp.backend("numpy")(with_mpgraph(p))
+
+
+def with_numpy(reducing: Reducing, p: Problem) -> Call | None:
+    if p.reducer not in REDUCERS:
+        return None
+    x, ids, gather = p.x, p.segment_ids, p.kind == "gather"
     at_dst, at_src = reducing(ids, p.graph.num_nodes), reducing(p.indices, len(x))
     count = np.maximum(p.degree, 1).astype(x.dtype)[:, None]
 
@@ -93,7 +103,7 @@ def with_numpy(reducing: Reducing, p: Problem, dtype: type | None = None) -> Cal
         out = forward(messages)
         if not p.backward:
             return [out]
-        grad = backward(messages, out, np.asarray(p.grad, dtype))
+        grad = backward(messages, out, p.grad)
         return [out, at_src(np.add, grad) if gather else grad]
 
     return call
@@ -101,7 +111,13 @@ def with_numpy(reducing: Reducing, p: Problem, dtype: type | None = None) -> Cal
 
 def reference(p: Problem) -> list[np.ndarray]:
     """The right answer, in float64."""
-    return with_numpy(by_reduceat, p, np.float64)()
+    wide = copy(p)
+    wide.x = p.x.astype(float)
+    if p.backward:
+        wide.grad = p.grad.astype(float)
+    call = with_numpy(by_reduceat, wide) or with_numpy_backend(wide)
+    assert call
+    return call()
 
 
 def with_scipy(p: Problem) -> Call | None:
@@ -120,7 +136,7 @@ def with_scipy(p: Problem) -> Call | None:
 
 def with_torch(p: Problem, bags: bool) -> Call | None:
     """`embedding_bag` if `bags`; else a sparse product, or scatters for softmax."""
-    if bags and p.reducer not in ("sum", "mean"):
+    if p.reducer not in (("sum", "mean") if bags else REDUCERS):
         return None
     import torch
 
@@ -154,25 +170,32 @@ def with_torch(p: Problem, bags: bool) -> Call | None:
     return call
 
 
-def with_kernel(kernel: Callable, only_reducer: str, p: Problem) -> Call | None:
-    """A user's function. Unless it takes a `reducer` argument, it computes `only_reducer`."""
+def with_kernel(kernel: Callable, first_reducer: Any, p: Problem) -> Call | None:
+    """A user's function. Unless it takes a `reducer` argument, it computes only one."""
+    only_reducer = getattr(kernel, "reducer", first_reducer)
     general = "reducer" in inspect.signature(kernel).parameters
     backward = getattr(kernel, "backward", None)
     if (not general and p.reducer != only_reducer) or (p.backward and backward is None):
         return None
     options = {"reducer": p.reducer} if general else {}
     # Copies, so that a kernel that writes to its inputs spoils nobody else's.
-    inputs = [array.copy() for array in (p.indptr, p.indices, p.x)]
+    inputs = [aligned(array) for array in (p.indptr, p.indices, p.x)]
+    setup = getattr(kernel, "setup", None)
+    prepared = [setup(*inputs)] if setup else []
     if backward is None or not p.backward:
-        return lambda: [kernel(*inputs, **options)]
-    grad = p.grad.copy()
-    return lambda: [kernel(*inputs, **options), backward(*inputs, grad, **options)]
+        return lambda: [kernel(*inputs, *prepared, **options)]
+    grad = aligned(p.grad)
+    return lambda: [
+        kernel(*inputs, *prepared, **options),
+        backward(*inputs, grad, *prepared, **options),
+    ]
 
 
-BASELINES: dict[str, dict[str, Contender]] = {
+BASELINES: dict[str, dict[str, Callable[[Problem], Call | None]]] = {
     "numpy": {
         "numpy add.at": partial(with_numpy, by_at),
         "numpy reduceat": partial(with_numpy, by_reduceat),
+        "numpy backend": with_numpy_backend,
     },
     "scipy": {"scipy": with_scipy},
     "torch": {

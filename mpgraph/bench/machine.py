@@ -1,18 +1,18 @@
-"""What a timing was taken on: processor, BLAS and memory bandwidth."""
+"""What a timing was taken on: the processor, the libraries and their threads."""
 
 import platform
-from concurrent.futures import ThreadPoolExecutor
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from mpgraph import __version__
-from mpgraph.bench.timing import measure
+from mpgraph import __version__, runtime
+from mpgraph.bench.timing import time_once
 from mpgraph.runtime.threads import usable_cpus
-
-_BANDWIDTH_BYTES = 2**29  # Larger than nearly any processor's cache.
 
 
 def describe() -> dict[str, Any]:
@@ -36,10 +36,39 @@ def describe() -> dict[str, Any]:
     }
 
 
-def bandwidth(threads: int) -> float:
-    """GB/s at which `threads` threads read an array that no cache holds."""
-    parts = np.array_split(np.ones(_BANDWIDTH_BYTES // 4, np.int32), threads)
-    with ThreadPoolExecutor(threads) as pool:
-        # An integer maximum is vectorised and frees the GIL, so only memory limits it.
-        timing = measure(lambda: list(pool.map(np.max, parts)), seconds=0.1)
-    return _BANDWIDTH_BYTES / timing.median / 1e9
+@contextmanager
+def threads(count: int, with_torch: bool = False, with_numba: bool = False) -> Iterator[None]:
+    """Give mpgraph, BLAS and OpenMP `count` threads, and if asked torch and Numba's `prange`."""
+    most = usable_cpus()
+    with ExitStack() as restore:
+
+        def apply(library: Any, count: int) -> None:
+            restore.callback(library.set_num_threads, library.get_num_threads())
+            library.set_num_threads(count)
+
+        apply(runtime, count)
+        if with_torch:
+            import torch
+
+            apply(torch, count)
+        if with_numba:
+            import numba
+
+            limit = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+            most = min(most, limit)
+            apply(numba, min(count, limit))
+        restore.enter_context(threadpool_limits(min(count, usable_cpus())))
+        if count > most:
+            warnings.warn(
+                f"{count} threads were asked for, but the CPUs or NUMBA_NUM_THREADS allow {most}.",
+                stacklevel=4,
+            )
+        yield
+
+
+def product_speed() -> float:
+    """FLOPs a second in a large float32 product of BLAS, on mpgraph's number of threads."""
+    matrix = np.ones((2048, 2048), np.float32)
+    with threads(runtime.get_num_threads()):
+        seconds = min(time_once(lambda: matrix @ matrix)[1] for _ in range(10))
+    return 2 * len(matrix) ** 3 / seconds

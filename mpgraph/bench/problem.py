@@ -1,16 +1,31 @@
-"""One reduction to be timed: its inputs, and the bytes that it cannot avoid moving."""
+"""One reduction to be timed: its inputs, and the bytes and arithmetic that it cannot avoid."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from mpgraph.bench.graphs import by_destination
 from mpgraph.graph import Graph
-from mpgraph.runtime import empty
+from mpgraph.runtime.buffers import ALIGNMENT
 
 REDUCERS = ("sum", "mean", "max", "softmax")
 KINDS = ("segment", "gather")
 PASSES = ("forward", "backward")
+LARGEST = 2  # Ordinary inputs and gradients lie between this and its negative.
+# The centre and the spread of the values that each group of the hard graph's nodes receives.
+# exp overflows at 1,000 in float64 too, and 1e20 is past the usual stand-ins for infinity.
+_HARD_VALUES = np.array([(-1e3, 1), (1e3, 1), (0, 1e3), (-1e20, 1e19), (1e20, 1e19), (0, 1)])
+_GROUP, _HUB_DEGREE = 20, 5000
+
+
+def aligned(array: np.ndarray) -> np.ndarray:
+    """A copy that starts on a cache line. A row that straddles two lines is slower to read."""
+    memory = np.empty(array.nbytes + ALIGNMENT, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % ALIGNMENT)
+    copy[...] = array
+    return copy
 
 
 @dataclass
@@ -23,7 +38,7 @@ class Problem:
 
     graph: Graph  # With its edges sorted by destination.
     kind: str
-    reducer: str
+    reducer: Any  # One of REDUCERS, or an `mp.Reducer`.
     backward: bool
     width: int
     dtype: np.dtype
@@ -44,11 +59,27 @@ class Problem:
         return self._distinct(self.out_rows, seed=1)
 
     def _distinct(self, rows: int, seed: int) -> np.ndarray:
-        """Values from -2 to 2 with no repeat in a column: libraries break a tie differently."""
+        """Values with no repeat in a column: libraries break a tie differently."""
         rng = np.random.default_rng(seed)
-        values = np.linspace(-2, 2, rows, dtype=self.dtype)[rng.permutation(rows)]
+        values = np.linspace(-LARGEST, LARGEST, rows, dtype=self.dtype)[rng.permutation(rows)]
         places = np.arange(rows)[:, None] + rng.integers(rows, size=self.width)
-        return values.take(places, mode="wrap", out=empty(places.shape, self.dtype))
+        return aligned(values.take(places, mode="wrap"))
+
+    def hard(self) -> "Problem":
+        """The same reduction on empty rows, a hub, and rows that are hugely negative or positive.
+
+        A node receives from its own group only, so that all of its messages have one size.
+        """
+        rng, hub = np.random.default_rng(0), _GROUP * len(_HARD_VALUES)
+        dst = np.arange(hub).repeat(np.arange(hub) % _GROUP)
+        src = dst - dst % _GROUP + rng.integers(_GROUP, size=len(dst))
+        spokes = [(hub + i, hub) for i in range(_HUB_DEGREE)]
+        edges = np.concatenate([np.column_stack([src, dst]), spokes])
+        hard = replace(self, graph=by_destination(Graph(edges)))
+        nodes = np.arange(len(hard.x)) if self.kind == "gather" else hard.segment_ids
+        centre, spread = _HARD_VALUES.take(nodes // _GROUP, axis=0, mode="clip").T
+        hard.x[...] = centre[:, None] + spread[:, None] * hard.x
+        return hard
 
     @property
     def bytes_moved(self) -> int:
@@ -56,3 +87,9 @@ class Problem:
         rows = (self.graph.num_edges + self.out_rows) * self.width * self.dtype.itemsize
         index = self.indices.nbytes if self.kind == "gather" else 0
         return (rows + index) * (1 + self.backward)
+
+    @property
+    def flops(self) -> int:
+        """One for each number of a message; a softmax has a max, -, exp, + and /."""
+        each = 5 if self.reducer == "softmax" else 1
+        return each * self.graph.num_edges * self.width * (1 + self.backward)

@@ -1,126 +1,104 @@
-"""The figures of a run, as a table, JSON or a plot."""
+"""The figures of a run: printed, drawn, saved and loaded."""
 
+import csv
+import io
 import json
-from dataclasses import asdict, dataclass
-from itertools import groupby
+from dataclasses import asdict, astuple, dataclass, field, fields
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
+from mpgraph import atomic
+from mpgraph.bench import machine, tables
+from mpgraph.bench.result import Result
+from mpgraph.bench.roofs import roofs
 
-@dataclass(frozen=True)
-class Result:
-    """One implementation on one problem. A wrong or failed one has a `fault` and no timing."""
-
-    graph: str
-    num_nodes: int
-    num_edges: int
-    width: int
-    dtype: str
-    threads: int
-    kind: str
-    reducer: str
-    backward: bool
-    implementation: str
-    fault: str | None = None
-    error: float | None = None  # The largest relative difference from float64.
-    seconds: float | None = None  # The median.
-    spread_seconds: float | None = None  # The distance between the quartiles.
-    compile_seconds: float | None = None  # How much longer the first call took.
-    edges_per_second: float | None = None
-    gb_per_second: float | None = None
-    peak_bytes: int | None = None
-
-    @property
-    def setting(self) -> str:
-        size = f"{self.num_nodes:,} nodes, {self.num_edges:,} edges"
-        return f"{self.graph} ({size}), width {self.width}, {self.dtype}, threads: {self.threads}"
-
-    @property
-    def operation(self) -> str:
-        return f"{self.kind} {self.reducer}" + (" + backward" if self.backward else "")
+PLOTS = ("width", "threads", "skew", "size", "order", "times", "ratios", "roofline")
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """What `mp.bench.run` measured. `print` it for a table."""
+    """What was measured. `print` it for a table.
+
+    Attributes:
+        rows: One for each implementation on each problem.
+        machine: The processor and the libraries' versions.
+        bandwidth: GB/s when reading memory, by thread count.
+        roofs: By thread count, GB/s of "L1", "L2", "L3" and "memory", and GFLOP/s of each dtype.
+    """
 
     rows: list[Result]
     machine: dict[str, Any]
-    bandwidth: dict[int, float]  # GB/s when reading memory, by thread count.
+    bandwidth: dict[int, float]
+    roofs: dict[int, dict[str, float]] = field(default_factory=dict)
+
+    @classmethod
+    def measured(cls, rows: list[Result]) -> "Report":
+        """A report of rows that were just timed on this machine."""
+        found = {n: dict(roofs(n)) for n in sorted({row.threads for row in rows})}
+        return cls(rows, machine.describe(), {n: found[n]["memory"] for n in found}, found)
+
+    def __repr__(self) -> str:
+        parts = [", ".join(f"{key}: {value}" for key, value in self.machine.items())]
+        for setting, rows in tables.grouped(self.rows, lambda row: row.setting).items():
+            lines = [f"{setting}; memory reads at {self.bandwidth[rows[0].threads]:.1f} GB/s"]
+            lines += [tables.degrees(rows[0])] if rows[0].max_degree else []
+            parts.append("\n".join([*lines, tables.in_full(rows)]))
+        return "\n\n".join(parts)
+
+    def summary(self) -> str:
+        """A Markdown table of mpgraph against the best other row. A loss is in bold."""
+        return tables.summary(self.rows)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=1)
 
-    def __repr__(self) -> str:
-        parts = [", ".join(f"{key}: {value}" for key, value in self.machine.items())]
-        for setting, rows in self._by_setting().items():
-            limit = self.bandwidth[rows[0].threads]
-            parts.append(f"{setting}; memory reads at {limit:.1f} GB/s\n{_table(rows)}")
-        return "\n\n".join(parts)
+    def to_csv(self) -> str:
+        """A line for each row, and a column for each field of `Result`."""
+        from mpgraph.io.predictions import as_text
 
-    def _by_setting(self) -> dict[str, list[Result]]:
-        return {key: list(rows) for key, rows in groupby(self.rows, lambda row: row.setting)}
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(column.name for column in fields(Result))
+        for row in self.rows:
+            writer.writerow(as_text(x) if isinstance(x, str) else x for x in astuple(row))
+        return text.getvalue()
 
-    def plot(self, path: str | PathLike | None = None) -> Any:
-        """A matplotlib Figure of each implementation's time, also saved to `path` if given."""
-        from matplotlib.figure import Figure
+    def save(self, path: str | PathLike) -> None:
+        """Write CSV if the name ends in .csv, and otherwise JSON, which `load` reads."""
+        text = self.to_csv() if Path(path).suffix.lower() == ".csv" else self.to_json()
+        with atomic.replacing(path) as file:
+            file.write(text.encode(errors="backslashreplace"))
 
-        settings = self._by_setting()
-        names = list(dict.fromkeys(row.implementation for row in self.rows))
-        operations = list(dict.fromkeys(row.operation for row in self.rows))
-        height = len(settings) * (1.1 + 0.3 * len(operations)) + 0.6
-        figure = Figure(figsize=(9, height), layout="constrained")
-        panels = figure.subplots(len(settings), squeeze=False, sharex=True)[:, 0]
-        for axes, (setting, rows) in zip(panels, settings.items()):
-            for i, name in enumerate(names):
-                timed = [row for row in rows if row.implementation == name and row.seconds]
-                times = [1e3 * (row.seconds or 0) for row in timed]
-                places = [operations.index(row.operation) for row in timed]
-                marker = "osD^vP*X"[i % 8]
-                axes.plot(times, places, marker, color=f"C{i}", label=name, alpha=0.8)
-            axes.set_yticks(range(len(operations)), operations)
-            axes.set(xscale="log", ylim=(len(operations) - 0.5, -0.5))
-            axes.set_title(setting, fontsize=10, parse_math=False)
-            axes.xaxis.set_major_formatter("{x:g}")
-            axes.grid(alpha=0.3)
-        panels[-1].set_xlabel("milliseconds per call (further left is faster)")
-        legend = figure.legend(
-            panels[0].lines, names, loc="outside lower center", ncols=4, frameon=False
-        )
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+    def plot(self, path: str | PathLike | None = None, kind: str | None = None) -> Any:
+        """A matplotlib Figure, also saved to `path` if given.
+
+        Args:
+            path: A file name that ends in .png, .svg or .pdf.
+            kind: "width", "threads", "skew", "size" or "order" for curves against that; "times"
+                for a dot for each row; "ratios" for the bars of `summary`; or "roofline". By
+                default, curves against what has the most values, or "times" if nothing varies.
+        """
+        from mpgraph.bench import plots
+
+        if kind is not None and kind not in PLOTS:
+            raise ValueError(f"kind is {kind!r}; expected one of {', '.join(PLOTS)}.")
+        figure = plots.draw(self.rows, self.roofs, kind)
         if path is not None:
-            figure.savefig(path, dpi=120)
+            figure.savefig(path, dpi=110)
         return figure
 
 
-_COLUMNS = ("ms", "spread", "vs mpgraph", "Medges/s", "GB/s", "peak MB", "compile s")
-
-
-def _table(rows: list[Result]) -> str:
-    ours = {row.operation: row.seconds for row in rows if row.implementation == "mpgraph"}
-    left = max(len("operation"), *(len(row.operation) for row in rows))
-    middle = max(len("implementation"), *(len(row.implementation) for row in rows))
-
-    def line(operation: str, name: str, cells: Any) -> str:
-        figures = " ".join(cell.rjust(max(len(title), 8)) for cell, title in zip(cells, _COLUMNS))
-        return f"{operation:{left}}  {name:{middle}} {figures}"
-
-    lines = [line("operation", "implementation", _COLUMNS)]
-    for operation, group in groupby(rows, lambda row: row.operation):
-        for i, row in enumerate(group):
-            cells = [f" {row.fault}"] if row.fault else _cells(row, ours[operation])
-            lines.append(line("" if i else operation, row.implementation, cells))
-    return "\n".join(lines)
-
-
-def _cells(row: Any, ours: float | None) -> list[str]:
-    return [
-        f"{row.seconds * 1e3:.3f}",
-        f"{row.spread_seconds / row.seconds:.0%}",
-        f"{row.seconds / ours:.2f}x" if ours else "",
-        f"{row.edges_per_second / 1e6:.1f}",
-        f"{row.gb_per_second:.1f}",
-        f"{row.peak_bytes / 1e6:.1f}",
-        f"{row.compile_seconds:.2f}",
-    ]
+def load(path: str | PathLike) -> Report:
+    """Read a run that was saved as JSON."""
+    try:
+        saved = json.loads(Path(path).read_bytes())
+        rows = [Result(**row) for row in saved["rows"]]
+        bandwidth = {int(n): value for n, value in saved["bandwidth"].items()}
+        found = {int(n): value for n, value in saved.get("roofs", {}).items()}
+        return Report(rows, saved["machine"], bandwidth, found)
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise ValueError(
+            f"{path} is not a run that mpgraph bench saved as JSON "
+            f"({type(error).__name__}: {error})."
+        ) from None

@@ -1,55 +1,51 @@
-"""Check and time every implementation on every chosen problem."""
+"""`mp.bench.run`: every implementation on every chosen reduction."""
 
 import itertools
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from numbers import Integral
+from numbers import Real
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from mpgraph.bench import machine, memory
-from mpgraph.bench.contenders import (
-    BASELINES,
-    Call,
-    Contender,
-    reference,
-    with_kernel,
-    with_mpgraph,
-)
+from mpgraph.autograd.reducers import Reducer
+from mpgraph.bench import machine, memory, saved
+from mpgraph.bench.arguments import check_seconds, choices, counts, listed, named
+from mpgraph.bench.check import TOLERANCE, expected, tolerance
+from mpgraph.bench.contenders import BASELINES, with_kernel, with_mpgraph
+from mpgraph.bench.graphs import GRAPHS, ORDERS, by_destination, renumbered, statistics, variants
 from mpgraph.bench.problem import KINDS, PASSES, REDUCERS, Problem
-from mpgraph.bench.report import Report, Result
-from mpgraph.bench.synthetic import DISTRIBUTIONS, random_edges
-from mpgraph.bench.timing import measure, time_once
+from mpgraph.bench.race import Contender, Trial, race, scheduled
+from mpgraph.bench.report import Report
+from mpgraph.bench.result import Result
 from mpgraph.graph import Graph
-from mpgraph.runtime import get_num_threads, set_num_threads
-
-CITATION_GRAPHS = ("cora", "citeseer", "pubmed")
-# Loose enough for a plain running sum over a hub's edges.
-TOLERANCE = {"float32": 1e-3, "float64": 1e-9}
-_MAX_SIZE = 2**31 - 1
-_BUILT_IN = {"mpgraph", *itertools.chain(*BASELINES.values())}
+from mpgraph.runtime import get_num_threads
 
 
 def run(
     graphs: Any = "power-law",
     *,
-    reducers: str | Sequence[str] = REDUCERS,
+    reducers: Any = REDUCERS,
     kinds: str | Sequence[str] = KINDS,
     passes: str | Sequence[str] = PASSES,
     widths: int | Sequence[int] = 32,
     dtypes: Any = "float32",
     threads: int | Sequence[int] | None = None,
-    kernels: Callable | Sequence[Callable] | Mapping[str, Callable] = (),
+    kernels: Any = (),
+    schedules: Mapping[str, int] | Sequence[Mapping[str, int]] = (),
     baselines: str | Sequence[str] | None = None,
-    num_nodes: int = 10_000,
-    num_edges: int = 100_000,
+    num_nodes: int | Sequence[int] = 10_000,
+    num_edges: int | Sequence[int] | None = None,
+    degrees: int | Sequence[int] | None = None,
+    skews: float | Sequence[float] | None = None,
+    orders: str | Sequence[str] = "given",
     data_dir: str | PathLike | None = None,
+    save_kernels: str | PathLike | None = None,
     seconds: float = 0.1,
     progress: bool = True,
 ) -> Report:
@@ -60,193 +56,186 @@ def run(
     Args:
         graphs: Graphs, or a dict of named ones; the degree distributions "power-law", "uniform"
             and "grid"; the data sets "cora", "citeseer" and "pubmed".
-        reducers: Of "sum", "mean", "max" and "softmax".
+        reducers: Of "sum", "mean", "max" and "softmax", or your own `mp.Reducer`.
         kinds: "segment" reduces one row per edge; "gather" reduces the rows of the edges' sources.
         passes: "forward", and "backward", which times forward and backward together.
         widths: Floats per row.
         dtypes: float32 and float64.
-        threads: Thread counts for mpgraph and torch; by default the current one.
-        kernels: Your own functions `kernel(indptr, indices, x)`, whose row v reduces
+        threads: Thread counts for mpgraph, torch, Numba and OpenMP; by default the current one.
+        kernels: Names from the gallery, or "gallery" for all; files from `save_kernels`; and your
+            own functions `kernel(indptr, indices, x)`, whose row v reduces
             `x[indices[indptr[v]:indptr[v + 1]]]` with the first of `reducers`. One with a further
             argument `reducer` is tried on all, and returns NotImplemented for those that it lacks.
             The backward pass calls `kernel.backward(indptr, indices, x, grad)` if there is one.
+            `kernel.setup(indptr, indices, x)` is not timed, and both get its result as one more
+            argument.
+        schedules: Dicts of arguments to `mp.schedule`. mpgraph runs under each of them too.
         baselines: Of "numpy", "scipy" and "torch"; by default all that are installed.
         num_nodes: The nodes of a generated graph.
-        num_edges: Its edges.
+        num_edges: Its edges; by default 100,000.
+        degrees: Its edges for each node, in place of `num_edges`.
+        skews: In a power law, the node of rank r has edges in proportion to `r ** -skew`. From 0
+            to below 1; by default 0.6.
+        orders: How the nodes are numbered: "given", "random", by falling "degree", or "rcm" for
+            reverse Cuthill-McKee.
         data_dir: The folder with the data sets' files.
+        save_kernels: A folder in which to write mpgraph's kernels as files to edit.
         seconds: How long each call is repeated for.
         progress: Show a bar if standard error is a terminal.
     """
-    reducers = _choices("reducers", reducers, REDUCERS)
+    check_seconds(seconds)
+    reducers = _reducers(reducers)
     if baselines is None:
         baselines = [name for name in BASELINES if find_spec(name)]
-    baselines = _choices("baselines", baselines, tuple(BASELINES)) if baselines else []
-    thread_counts = _counts("threads", get_num_threads() if threads is None else threads)
-    if not 0 <= seconds < math.inf:
-        raise ValueError(f"seconds is {seconds!r}; expected a finite number from 0 up.")
-    contenders = _contenders(baselines, kernels, reducers[0])
-    choices = [
-        _counts("widths", widths),
-        _choices("dtypes", [np.dtype(dtype).name for dtype in _listed(dtypes)], tuple(TOLERANCE)),
+    baselines = choices("baselines", baselines, tuple(BASELINES)) if baselines else []
+    thread_counts = counts("threads", get_num_threads() if threads is None else threads)
+    contenders = _built_in(baselines, listed(schedules))
+    own, required = _own(kernels, next(iter(reducers.values())), contenders)
+    contenders |= own
+    axes = (
+        counts("widths", widths),
+        choices("dtypes", [np.dtype(dtype).name for dtype in listed(dtypes)], tuple(TOLERANCE)),
         thread_counts,
-        _choices("kinds", kinds, KINDS),
+        choices("kinds", kinds, KINDS),
         reducers,
-        _choices("passes", passes, PASSES),
-    ]
-    sizes = _counts("num_nodes", num_nodes)[0], _counts("num_edges", num_edges)[0]
-    named = _named(graphs, "graph", lambda item: item if isinstance(item, str) else "graph")
-    loaded = {name: _sorted(_load(item, *sizes, data_dir)) for name, item in named.items()}
+        [direction == "backward" for direction in choices("passes", passes, PASSES)],
+    )
+    sizes = _sizes(num_nodes, num_edges, degrees)
+    loaded = list(_graphs(graphs, sizes, skews, choices("orders", orders, ORDERS), data_dir))
+    if save_kernels is not None:
+        Path(save_kernels).mkdir(parents=True, exist_ok=True)
 
-    rows = []
-    plan = list(itertools.product(loaded, *choices))
-    for name, width, dtype, count, kind, reducer, direction in tqdm(
+    rows: list[Result] = []
+    plan = list(itertools.product(loaded, *axes))
+    for (graph, about), width, dtype, count, kind, name, backward in tqdm(
         plan, "timing", leave=False, disable=None if progress else True
     ):
-        graph, backward = loaded[name], direction == "backward"
+        reducer = reducers[name]
+        if backward and isinstance(reducer, Reducer) and not (reducer.grad or reducer.inbox_grad):
+            continue
         problem = Problem(graph, kind, reducer, backward, width, np.dtype(dtype))
-        size = (graph.num_nodes, graph.num_edges, width)
-        result = partial(Result, name, *size, dtype, count, kind, reducer, backward)
-        want = reference(problem)
-        with _threads(count, "torch" in baselines):
-            for label, contender in contenders.items():
-                peak = memory.torch_peak if label in BASELINES["torch"] else memory.traced_peak
-                if figures := _attempt(contender, problem, want, seconds, peak):
-                    rows.append(result(label, **figures))
-    for label in contenders.keys() - {row.implementation for row in rows}:
-        if label not in _BUILT_IN:
-            raise ValueError(
-                f"The kernel {label!r} computes none of the chosen cases. It needs a `.backward` "
-                "for the backward pass, and must not return NotImplemented for every reducer."
-            )
-    return Report(rows, machine.describe(), {n: machine.bandwidth(n) for n in thread_counts})
+        case = about | {"width": width, "dtype": dtype, "threads": count}
+        case |= {"kind": kind, "reducer": name, "backward": backward}
+        # A user's reducer need not be defined on huge numbers.
+        hard = _trial(problem.hard()) if reducer in REDUCERS else None
+        with machine.threads(count, with_torch="torch" in baselines, with_numba=bool(own)):
+            found = list(race(contenders, case, _trial(problem), hard, seconds))
+        rows += [_with_rates(row, problem) for row in found]
+        if save_kernels is not None:
+            title = f"{found[0].operation}, width {width}, {dtype}"
+            saved.save(with_mpgraph(problem), title, save_kernels)
+    if not rows:
+        raise ValueError("The reducer has no `grad`, so there is no backward pass to time.")
+    for label in required.difference(row.implementation for row in rows):
+        raise ValueError(
+            f"The kernel {label!r} computes none of the chosen cases. A function needs a "
+            "`.backward` for the backward pass, and must not return NotImplemented for every "
+            "reducer. The gallery's are forward sums and softmaxes. A saved kernel needs the "
+            "kind, reducer, pass, width and dtype in its first line."
+        )
+    return Report.measured(rows)
 
 
-def _attempt(
-    contender: Contender,
-    problem: Problem,
-    want: list[np.ndarray],
-    seconds: float,
-    peak: Callable[[Call], int],
-) -> dict[str, Any]:
-    """The fields of a Result, or nothing if the contender has no such reduction."""
-    try:
-        call = contender(problem)
-        if call is None:
-            return {}
-        got, first_call = time_once(call)
-        if any(array is NotImplemented for array in got):
-            return {}
-        fault, error = _check(got, want, TOLERANCE[problem.dtype.name])
-        del got
-        if fault:
-            return {"fault": fault, "error": error}
-        timing = measure(call, seconds)
-    except Exception as failure:  # The other implementations are still worth seeing.
-        return {"fault": f"failed: {type(failure).__name__}: {failure}"}
-    return {
-        "error": error,
-        "seconds": timing.median,
-        "spread_seconds": timing.spread,
-        "compile_seconds": max(0.0, first_call - timing.median),
-        "edges_per_second": problem.graph.num_edges / timing.median,
-        "gb_per_second": problem.bytes_moved / timing.median / 1e9,
-        "peak_bytes": peak(call),
-    }
+def _trial(problem: Problem) -> Trial:
+    return Trial(problem, expected(problem), tolerance(problem))
 
 
-def _check(got: list[Any], want: list[np.ndarray], limit: float) -> tuple[str | None, float | None]:
-    """What is wrong, if anything, and the largest error relative to the size of its row."""
-    worst = 0.0
-    for name, array, right in zip(("result", "gradient"), got, want):
-        if array is None:
-            return f"wrong: returned None; expected a {name} of shape {right.shape}", None
-        array = np.asarray(array)
-        if array.shape != right.shape:
-            return f"wrong: the {name} has shape {array.shape}; expected {right.shape}", None
-        # Inputs are of size 1, so a row that cancels to less is held to that size.
-        errors = np.abs(array - right) / np.maximum(np.abs(right).max(axis=1, keepdims=True), 1)
-        v, f = divmod(int(errors.argmax()), right.shape[1])  # NaN counts as the largest.
-        if not errors[v, f] <= limit:
-            return f"wrong: {name}[{v}, {f}] is {array[v, f]:.12g}, not {right[v, f]:.12g}", None
-        worst = max(worst, float(errors[v, f]))
-    return None, worst
+def _with_rates(row: Result, problem: Problem) -> Result:
+    if row.seconds is None:
+        return row
+    return replace(
+        row,
+        gb_per_second=problem.bytes_moved / row.seconds / 1e9,
+        gflops_per_second=problem.flops / row.seconds / 1e9,
+    )
 
 
-@contextmanager
-def _threads(count: int, torch_too: bool) -> Iterator[None]:
-    with ExitStack() as restore:
-        restore.callback(set_num_threads, get_num_threads())
-        set_num_threads(count)
-        if torch_too:
-            import torch
-
-            restore.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(count)
-        yield
+def _reducers(reducers: Any) -> dict[str, Any]:
+    chosen = listed(reducers)
+    if not chosen or not all(isinstance(x, Reducer) or x in REDUCERS for x in chosen):
+        raise ValueError(
+            f"reducers is {reducers!r}; expected one or more of {', '.join(REDUCERS)}, "
+            "or an mp.Reducer."
+        )
+    return named(list(dict.fromkeys(chosen)), str)
 
 
-def _contenders(baselines: list[str], kernels: Any, first_reducer: str) -> dict[str, Contender]:
-    contenders: dict[str, Contender] = {"mpgraph": with_mpgraph}
+def _sizes(num_nodes: Any, num_edges: Any, degrees: Any) -> list[tuple[int, int]]:
+    nodes = counts("num_nodes", num_nodes)
+    if degrees is None:
+        edges = counts("num_edges", 100_000 if num_edges is None else num_edges)
+        return list(itertools.product(nodes, edges))
+    if num_edges is not None:
+        raise ValueError("num_edges and degrees both say how many edges there are; give one.")
+    sizes = [(n, n * degree) for n in nodes for degree in counts("degrees", degrees)]
+    counts("num_nodes times degrees", [edges for _, edges in sizes])
+    return sizes
+
+
+def _graphs(
+    graphs: Any, sizes: list[tuple[int, int]], skews: Any, orders: list[str], data_dir: Any
+) -> Iterator[tuple[Graph, dict[str, Any]]]:
+    """Each graph as the contenders get it, with its fields of a Result."""
+    graphs = named(graphs, lambda item: item if isinstance(item, str) else "graph")
+    if not graphs:
+        raise ValueError("No graph was given; expected at least one.")
+    for item in graphs.values():
+        if isinstance(item, str):
+            choices("graphs", item, GRAPHS)
+        elif not isinstance(item, Graph):
+            raise TypeError(f"graphs has a {type(item).__name__}; expected a Graph or a name.")
+    skews = [None] if skews is None else _skews(skews, list(graphs.values()))
+    for name, item in graphs.items():
+        for graph, skew in variants(item, sizes, skews, data_dir):
+            about = statistics(graph) | {"graph": name, "skew": skew}
+            for order in orders:
+                yield by_destination(renumbered(graph, order)), about | {"order": order}
+
+
+def _skews(skews: Any, graphs: list[Any]) -> list[float]:
+    chosen = listed(skews)
+    if not chosen or not all(isinstance(x, Real) and 0 <= float(x) < 1 for x in chosen):
+        raise ValueError(f"skews is {skews!r}; expected numbers from 0 to below 1.")
+    if "power-law" not in graphs:
+        raise ValueError("skews shape the graph 'power-law', which is not among the graphs.")
+    return list(dict.fromkeys(map(float, chosen)))
+
+
+def _built_in(baselines: list[str], schedules: list[Any]) -> dict[str, Contender]:
+    contenders = scheduled("mpgraph", with_mpgraph, [{}, *schedules])
     for baseline in baselines:
-        contenders |= BASELINES[baseline]
-    named = _named(kernels, None, lambda kernel: getattr(kernel, "__name__", "kernel"))
-    for name, kernel in named.items():
-        if not callable(kernel):
-            raise TypeError(f"kernels has {kernel!r}; expected a function(indptr, indices, x).")
-        label = f"{name} (yours)" if name in _BUILT_IN else name
-        contenders[label] = partial(with_kernel, kernel, first_reducer)
+        peak = memory.torch_peak if baseline == "torch" else memory.traced_peak
+        contenders |= {name: Contender(f, peak=peak) for name, f in BASELINES[baseline].items()}
     return contenders
 
 
-def _load(graph: Any, num_nodes: int, num_edges: int, data_dir: str | PathLike | None) -> Graph:
-    if isinstance(graph, Graph):
-        return graph
-    if not isinstance(graph, str):
-        raise TypeError(f"graphs has a {type(graph).__name__}; expected a Graph or a name.")
-    if _choices("graphs", graph, DISTRIBUTIONS + CITATION_GRAPHS)[0] in DISTRIBUTIONS:
-        return Graph(random_edges(graph, num_nodes, num_edges), num_nodes)
-    from mpgraph import dataset
+def _own(
+    kernels: Any, first_reducer: Any, taken: Mapping[str, Any]
+) -> tuple[dict[str, Contender], set[str]]:
+    """The contenders for `kernels`, and the labels of those that must get a row."""
+    contenders, required = {}, set()
+    for name, kernel in named(kernels, _name_of_kernel).items():
+        if isinstance(kernel, str) and not kernel.endswith(".py"):
+            from mpgraph.bench.gallery import GALLERY
 
-    if graph == "cora" and data_dir is None:
-        return dataset.CoraDataset().graph  # Bundled, so it needs no network.
-    return dataset.CitationDataset(graph, data_dir).graph
-
-
-def _sorted(graph: Graph) -> Graph:
-    """The same edges sorted by destination, with both indexes built, as every contender gets."""
-    if not graph.num_edges:
-        raise ValueError("The graph has no edges, so there is nothing to time.")
-    graph = Graph(graph.edges[graph.csr("dst")[2]], graph.num_nodes)
-    graph.csr("src")
-    return graph
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-
-
-def _named(items: Any, required: str | None, name_of: Callable[[Any], str]) -> dict[str, Any]:
-    """A dict as it is; else each item under its name, numbered where a name repeats."""
-    named = {}
-    if isinstance(items, Mapping):
-        named = {str(name): item for name, item in items.items()}
-    else:
-        for i, item in enumerate(_listed(items), 1):
-            named[f"{name_of(item)} {i}" if name_of(item) in named else name_of(item)] = item
-    if required and not named:
-        raise ValueError(f"No {required} was given; expected at least one.")
-    return named
+            choices("kernels", kernel, ("gallery", *GALLERY))
+            if kernel == "gallery":
+                for each, function in GALLERY.items():
+                    contenders[each] = Contender(partial(with_kernel, function, first_reducer))
+                continue
+            kernel = GALLERY[kernel]
+        label = f"{name} (yours)" if name in taken or name in contenders else name
+        if isinstance(kernel, str | PathLike):
+            contenders[label] = saved.edited(kernel, with_mpgraph)
+        elif callable(kernel):
+            contenders[label] = Contender(partial(with_kernel, kernel, first_reducer))
+        else:
+            raise TypeError(f"kernels has {kernel!r}; expected a function(indptr, indices, x).")
+        required.add(label)
+    return contenders, required
 
 
-def _choices(what: str, value: Any, allowed: tuple[str, ...]) -> list[str]:
-    chosen = _listed(value)
-    if not chosen or any(item not in allowed for item in chosen):
-        raise ValueError(f"{what} is {value!r}; expected one or more of {', '.join(allowed)}.")
-    return list(dict.fromkeys(chosen))
-
-
-def _counts(what: str, value: Any) -> list[int]:
-    chosen = _listed(value)
-    if not chosen or not all(isinstance(n, Integral) and 1 <= int(n) <= _MAX_SIZE for n in chosen):
-        raise ValueError(f"{what} is {value!r}; expected whole numbers from 1 to {_MAX_SIZE:,}.")
-    return list(dict.fromkeys(map(int, chosen)))
+def _name_of_kernel(kernel: Any) -> str:
+    if isinstance(kernel, str | PathLike):
+        return Path(kernel).name
+    return getattr(kernel, "__name__", "kernel")

@@ -5,9 +5,12 @@ import math
 import numpy as np
 
 DISTRIBUTIONS = ("power-law", "uniform", "grid")
+SKEW = 0.6  # P(degree = d) then falls as d^-2.7.
 
 
-def random_edges(distribution: str, num_nodes: int, num_edges: int, seed: int = 0) -> np.ndarray:
+def random_edges(
+    distribution: str, num_nodes: int, num_edges: int, seed: int = 0, skew: float = SKEW
+) -> np.ndarray:
     """`[E, 2]` edges in no order. A grid has about four edges a node, whatever `num_edges` is."""
     if distribution not in DISTRIBUTIONS:
         raise ValueError(f"unknown degree distribution {distribution!r}; use {DISTRIBUTIONS}.")
@@ -16,8 +19,8 @@ def random_edges(distribution: str, num_nodes: int, num_edges: int, seed: int = 
         return rng.permutation(_grid(num_nodes))
     if distribution == "uniform":
         return rng.integers(num_nodes, size=(num_edges, 2), dtype=np.int32)
-    # The node of rank r is drawn in proportion to r^-0.6, so that P(degree = d) falls as d^-2.7.
-    ranks = (num_nodes * rng.random((num_edges, 2)) ** 2.5).astype(np.int32)
+    # The node of rank r is drawn in proportion to r^-skew.
+    ranks = (num_nodes * rng.random((num_edges, 2)) ** (1 / (1 - skew))).astype(np.int32)
     return rng.permutation(num_nodes).astype(np.int32)[ranks]
 
 

@@ -19,6 +19,7 @@ class Timing(NamedTuple):
     median: float
     spread: float  # The distance between the quartiles.
     samples: int
+    low: float  # The lower quartile.
 
 
 def time_once(call: Callable[[], Any]) -> tuple[Any, float]:
@@ -42,4 +43,4 @@ def measure(call: Callable[[], Any], seconds: float) -> Timing:
         samples.append((perf_counter() - start) / group)
         group = max(1, int(_SHORTEST_SAMPLE / max(samples[-1], 1e-7)))
     low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
-    return Timing(median, high - low, len(samples))
+    return Timing(median, high - low, len(samples), low)

@@ -1,41 +1,18 @@
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import mpgraph as mp
-from mpgraph.bench import machine
 from mpgraph.bench.contenders import reference
 from mpgraph.bench.problem import KINDS, REDUCERS, Problem
+from tests.bench.plain import EDGES, SUM, looped, my_sum, run
 
-# A repeated edge, a self-loop, and nodes that receive nothing, the last among them.
-EDGES = [(3, 2), (0, 1), (0, 2), (0, 2), (1, 2), (3, 3), (4, 1)]
-SUM = {"reducers": "sum", "kinds": "gather", "passes": "forward", "baselines": []}
-
-
-@pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    monkeypatch.setattr(machine, "_BANDWIDTH_BYTES", 2**16)
-
-
-def run(graphs=None, **options):
-    graphs = mp.Graph(EDGES, 6) if graphs is None else graphs
-    return mp.bench.run(graphs, **{"seconds": 0, "widths": 3} | options)
-
-
-def looped(indptr, indices, x, reducer):
-    out = []
-    for first, last in zip(indptr, indptr[1:]):  # noqa: RUF007
-        rows = x[indices[first:last]]
-        if reducer == "softmax":
-            out.extend(np.exp(rows) / np.exp(rows).sum(axis=0))
-        else:
-            out.append(getattr(rows, reducer)(axis=0) if len(rows) else np.zeros(x.shape[1]))
-    return np.array(out)
-
-
-def my_sum(indptr, indices, x):
-    return looped(indptr, indices, x, "sum")
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -58,6 +35,7 @@ def test_every_implementation_is_right_on_an_awkward_graph():
     assert {name: names.count(name) for name in names} == counts
 
 
+@pytest.mark.filterwarnings("ignore:3 threads")
 def test_torch_is_right_and_keeps_its_thread_count():
     torch = pytest.importorskip("torch")
     before = torch.get_num_threads(), mp.get_num_threads()
@@ -124,15 +102,6 @@ def test_kernels_cannot_replace_or_spoil_each_other():
     assert [bool(row.fault) for row in rows] == [False, True, False, False]
 
 
-def test_the_plot_shows_each_time(tmp_path):
-    pytest.importorskip("matplotlib")
-    report = run({"$a_$": mp.Graph(EDGES)}, kernels={"_$b_$": my_sum}, widths=[1, 2], **SUM)
-    figure = report.plot(tmp_path / "times.png")
-    drawn = [line.get_xdata()[0] for axes in figure.axes for line in axes.lines]
-    assert drawn == pytest.approx([row.seconds * 1e3 for row in report.rows])
-    assert (tmp_path / "times.png").read_bytes().startswith(b"\x89PNG")
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -141,6 +110,13 @@ def test_the_plot_shows_each_time(tmp_path):
         ({"dtypes": "int32"}, "float32, float64"),
         ({"seconds": float("nan")}, "finite"),
         ({"graphs": "reddit"}, "power-law"),
+        ({"reducers": []}, "mp.Reducer"),
+        ({"orders": "metis"}, "rcm"),
+        ({"skews": 1, "graphs": "power-law"}, "below 1"),
+        ({"skews": 0.5, "graphs": "uniform"}, "not among the graphs"),
+        ({"num_edges": 5, "degrees": 5}, "give one"),
+        ({"schedules": {"tile": 0}}, "tile is 0"),
+        ({"kernels": "fastest"}, "merge_path"),
         ({"graphs": []}, "at least one"),
         ({"graphs": mp.Graph([], 3)}, "no edges"),
         ({"graphs": "uniform", "num_edges": 10**12}, "2,147,483,647"),
@@ -149,3 +125,101 @@ def test_the_plot_shows_each_time(tmp_path):
 def test_bad_choices_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         run(**options)
+
+
+def test_a_kernel_gets_inputs_on_a_cache_line():
+    starts = set()
+
+    def kernel(*inputs):
+        starts.update(array.ctypes.data % 64 for array in inputs)
+        return my_sum(*inputs[:3])
+
+    kernel.backward = kernel
+    run(kernels=kernel, **SUM | {"passes": "backward"})
+    assert starts == {0}
+
+
+def test_threads_reach_prange():
+    """In a process of its own, since Numba reads NUMBA_NUM_THREADS only once."""
+    script = """if True:
+        import numba, mpgraph as mp
+        from tests.bench.plain import SUM, my_sum, run
+
+        seen = {}
+        def kernel(*inputs):
+            seen[mp.get_num_threads()] = numba.get_num_threads()
+            return my_sum(*inputs)
+
+        with mp.backend("numpy"):
+            run(kernels=kernel, threads=[2, 1], **SUM)
+        assert (seen, numba.get_num_threads()) == ({2: 2, 1: 1}, 3)
+    """
+    env = os.environ | {"NUMBA_NUM_THREADS": "3"}
+    subprocess.run([sys.executable, "-c", script], check=True, env=env, cwd=ROOT)
+
+
+def test_more_threads_than_cpus_are_not_passed_over():
+    with pytest.warns(UserWarning, match="1000 threads were asked for"):
+        run(threads=1000, **SUM)
+
+
+def test_setup_runs_once_for_each_input_and_not_in_the_timed_call():
+    prepared, calls = [], []
+
+    def kernel(indptr, indices, x, degree):
+        calls.append(degree)
+        return my_sum(indptr, indices, x)
+
+    kernel.setup = lambda indptr, indices, x: prepared.append(np.diff(indptr)) or prepared[-1]
+    kernel.backward = lambda indptr, indices, x, grad, degree: grad.repeat(degree, axis=0)
+    rows = run(kernels=kernel, **SUM | {"kinds": "segment", "passes": "backward"}).rows
+    assert rows[1].fault is None
+    assert len(prepared) == 2  # The timed input and the hard one.
+    assert sum(degree is prepared[0] for degree in calls) > 3
+
+
+@pytest.mark.parametrize(
+    ("options", "sizes"),
+    [
+        ({"num_nodes": [9, 16], "num_edges": [30, 40]}, [(9, 30), (9, 40), (16, 30), (16, 40)]),
+        ({"num_nodes": [9, 16], "degrees": 3}, [(9, 27), (16, 48)]),
+        ({"graphs": "grid", "num_nodes": [4, 9], "num_edges": [30, 40]}, [(4, 8), (9, 24)]),
+    ],
+)
+def test_every_size_is_run(options, sizes):
+    rows = run(**{"graphs": "uniform"} | options, **SUM).rows
+    assert [(row.num_nodes, row.num_edges) for row in rows] == sizes
+
+
+def test_skews_and_orders_are_axes():
+    options = {"num_nodes": 200, "num_edges": 2000, "orders": ["given", "rcm"]}
+    rows = run(["power-law", "uniform"], skews=[0, 0.9], **options, **SUM).rows
+    assert [(row.skew, row.order) for row in rows] == [
+        (skew, order) for skew in (0, 0.9, None) for order in ("given", "rcm")
+    ]
+    assert rows[0].max_degree < 30 < 1000 < rows[2].max_degree
+
+
+def test_the_degrees_are_printed():
+    text = "in-degree: mean 1.17, median 0.5, deviation 1.46, largest 4; empty rows: 3"
+    assert text in str(run(**SUM))
+
+
+def test_a_users_reducer_is_timed_and_has_a_backward_pass_if_it_has_a_gradient():
+    product = mp.Reducer(1.0, lambda a, b: a * b, lambda g, out, x: g * out / x, name="product")
+    plain = mp.Reducer(0.0, lambda a, b: a + b)
+    rows = run(reducers=[product, plain], baselines=["numpy", "scipy"]).rows
+    assert [row for row in rows if row.fault] == []
+    assert {row.implementation for row in rows} == {"mpgraph", "numpy backend"}
+    assert {(row.reducer, row.backward) for row in rows} == {
+        ("product", False),
+        ("product", True),
+        ("reducer", False),
+    }
+    with pytest.raises(ValueError, match="no `grad`"):
+        run(reducers=plain, passes="backward")
+
+
+def test_a_schedule_gets_a_row():
+    rows = run(schedules={"tile": 2, "prefetch": 0}, **SUM).rows
+    assert [row.implementation for row in rows] == ["mpgraph", "mpgraph tile=2 prefetch=0"]

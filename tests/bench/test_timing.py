@@ -18,11 +18,11 @@ def measure_calls_of(durations, seconds, monkeypatch):
 
 def test_the_warm_up_is_left_out(monkeypatch):
     result = measure_calls_of([0.9, 0.1, 0.5, 0.2], 0, monkeypatch)
-    assert result == pytest.approx((0.2, 0.2, 3))
+    assert result == pytest.approx((0.2, 0.2, 3, 0.15))
 
 
 def test_slow_calls_are_repeated_twice(monkeypatch):
-    assert measure_calls_of([5, 2, 4], 0.5, monkeypatch) == (3, 1, 2)
+    assert measure_calls_of([5, 2, 4], 0.5, monkeypatch) == (3, 1, 2, 2.5)
 
 
 def test_quick_calls_are_timed_in_groups_and_reported_singly(monkeypatch):

@@ -1,14 +1,16 @@
 import json
+import re
 
 import numpy as np
 import pytest
 
 import mpgraph as mp
-from benchmarks import gine, graphs, models, report
+from benchmarks import gine, graphs, models, report, targets
 from benchmarks.__main__ import make_parser, run
 from benchmarks.case import agree, fingerprint
 from benchmarks.problem import CUTOFF, Problem
 from benchmarks.rows import MODEL_WORKLOADS, SUITES, Check, Row, race
+from mpgraph.bench import machine
 
 ROW = race("gat", "mid", 5, 10, heads=8)
 
@@ -28,20 +30,20 @@ def test_fingerprints_allow_rounding_and_nothing_else():
 
 @pytest.mark.parametrize(("ours", "verdict"), [(5, "missed"), (4, "met"), (2, "aim met")])
 def test_the_ratio_is_to_the_fastest_peer(ours, verdict):
-    [line] = report.compare(ROW, [record("mpgraph", ours), record("pyg", 90), record("dgl", 20)])
+    [line] = targets.compare(ROW, [record("mpgraph", ours), record("pyg", 90), record("dgl", 20)])
     assert (line["peer"], line["ratio"], line["verdict"]) == ("dgl", 20 / ours, verdict)
 
 
 @pytest.mark.parametrize("peer", [record("dgl", 20, 1.1), record("dgl", 20) | {"error": "x"}])
 def test_no_ratio_when_a_peer_disagrees_or_fails(peer):
-    [line] = report.compare(ROW, [record("mpgraph", 1), record("pyg", 90), peer])
+    [line] = targets.compare(ROW, [record("mpgraph", 1), record("pyg", 90), peer])
     assert line["ratio"] is None
     assert line["verdict"].startswith("dgl")
 
 
 def test_a_check_is_held_to_its_limit():
     check = Check("quick", (ROW,), lambda found: found["value"], "s", at_most=3)
-    verdicts = [report.evaluate(check, [record("mpgraph", s)])["verdict"] for s in (2, 4)]
+    verdicts = [targets.evaluate(check, [record("mpgraph", s)])["verdict"] for s in (2, 4)]
     assert verdicts == ["met", "missed"]
 
 
@@ -89,10 +91,26 @@ def test_a_batch_is_shuffled_within_each_graph(tmp_path):
 @pytest.mark.parametrize(("ours", "must", "verdict"), [(1.2, 3.2, "met"), (1.3, 3.2, "missed")])
 def test_a_target_is_at_most_four_fifths_of_the_limit(ours, must, verdict):
     own = record("mpgraph", ours) | {"flops": 100, "machine_flops": 100}
-    [line] = report.compare(ROW, [own, record("jax", 4)])
-    assert (line["share"], line["limit"], line["must"]) == pytest.approx((1 / ours, 4, must))
+    [line] = targets.compare(ROW, [own, record("jax", 4)])
+    assert (line["limit"], line["must"]) == pytest.approx((4, must))
     assert line["verdict"] == verdict
-    assert f"{1 / ours:.0%}" in report.markdown([line], [])
+    assert verdict in targets.table([line], [])
+    assert f"{1 / ours:.0%}" in page_of([own, record("jax", 4)])
+
+
+def page_of(records):
+    found = mp.bench.Report(report.results(ROW, records), machine.describe(), {})
+    return re.sub(" +", " ", report.page(found, [ROW], records, []))
+
+
+def test_the_page_for_users_names_the_peer_and_the_losses_and_no_target():
+    won = page_of([record("pyg", 9), record("dgl", 4), record("mpgraph", 2)])
+    assert "| gat/mid/8x8 | 2,000 ms | dgl | 4,000 ms | 2x |" in won
+    assert not re.search("must|aim|missed|target|Where mpgraph loses", won)
+    lost = page_of([record("mpgraph", 8), record("dgl", 4)])
+    assert "**0.5x**" in lost.partition("Where mpgraph loses")[2]
+    assert "| gat/mid/8x8 | | dgl | 4,000 ms | |" in page_of([record("dgl", 4)])
+    assert "dgl disagrees with mpgraph" in page_of([record("mpgraph", 8), record("dgl", 4, 2)])
 
 
 @pytest.mark.slow
@@ -145,3 +163,4 @@ def test_every_workload_of_mpgraph_runs(tmp_path, monkeypatch):
     assert run(make_parser().parse_args(map(str, arguments))) == 0
     records = json.loads((tmp_path / "results.json").read_text())["records"]
     assert {"gatv2", "nn-SAGPool", "train-gcn"} <= {r["row"].split("/")[0] for r in records}
+    assert len(mp.bench.load(tmp_path / "results.json").rows) == len(records)
