@@ -99,6 +99,7 @@ nav:
   - Speed:
       - results.md
       - bench.md
+      - kernels.md
   - Reference:
       - reference.md
       - limits.md

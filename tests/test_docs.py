@@ -25,7 +25,17 @@ from scripts.lessons import COURSE, LESSONS, PICTURE, WALKTHROUGH
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), COURSE / "index.md"]
 # These train models or time kernels, and so compile many.
-SLOW = {"4-cora", "5-attention", "6-engine", "bench", "from-pyg", "own-data", "torch", "training"}
+SLOW = {
+    "4-cora",
+    "5-attention",
+    "6-engine",
+    "bench",
+    "from-pyg",
+    "kernels",
+    "own-data",
+    "torch",
+    "training",
+}
 
 OFFLINE = """
 import runpy, sys
