@@ -90,6 +90,7 @@ nav:
       - sampling.md
       - typed-graphs.md
       - from-pgl.md
+      - from-pyg.md
       - torch.md
   - Training:
       - training.md

@@ -95,7 +95,7 @@ def test_page_runs(page, folder):
     for line, code in blocks(page, "python"):  # A traceback then has the page's line numbers.
         source += "\n" * (line - source.count("\n")) + code
     if re.search(r"^(import|from) torch", source, re.M):
-        pytest.importorskip("torch")
+        pytest.importorskip("torch_geometric" if "torch_geometric" in source else "torch")
     check_outputs(page, run(source, folder))
 
 
