@@ -1,9 +1,10 @@
 """What users compute with: Tensors, which hold nodes of the graph and decide when they run.
 
-tensor       Tensor; `memory` keeps its array from being written
+tensor       Tensor; `memory` keeps its array from being written, and `waiting` says when it runs
 edges        edge values, and `reducing` them to node rows
 sparse       SciPy matrices as Tensors
 functions    `mp.exp` and the like; `custom` adds one's own
+foreign      noticing torch's tensors
 derivatives  `mp.grad`, `mp.checkpoint` and `mp.gradcheck`
 """
 

@@ -15,7 +15,8 @@ from mpgraph.autograd.passing import Edges, Inbox, as_edges, as_rows
 from mpgraph.autograd.spelling import ArrayLike, as_key, stack
 from mpgraph.compiler import report
 from mpgraph.compiler.run import compute
-from mpgraph.tensor.tensor import Tensor, as_operands, holder, keeps_every_row, result, scalar
+from mpgraph.tensor.indexing import keeps_every_row
+from mpgraph.tensor.tensor import Tensor, as_operands, holder, result, scalar
 
 
 class EdgeValue(Tensor):

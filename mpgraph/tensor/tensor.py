@@ -4,7 +4,6 @@ An operation on Tensors only adds a node to the graph. The values are computed w
 or when a `recv` or a `backward` needs them, so that several operations can become one kernel.
 """
 
-import dis
 import functools
 import math
 import sys
@@ -12,7 +11,6 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType
 from typing import Any, Self
 
 import numpy as np
@@ -24,16 +22,15 @@ from mpgraph.autograd.ops import Kind, Op
 from mpgraph.autograd.spelling import ArrayLike, as_key, clip, stack
 from mpgraph.compiler import report
 from mpgraph.compiler.run import array_of, compute, free_history, gradients
-from mpgraph.csr.ids import LIMIT
 from mpgraph.csr.pattern import entries_of
-from mpgraph.runtime import bulk, current_backend
+from mpgraph.runtime import bulk
 from mpgraph.runtime.settings import setting
+from mpgraph.tensor.callers import is_assigning, is_sparse_product
 from mpgraph.tensor.foreign import TORCH_METHODS, Size, missing_method, takes_dim, torch_side
+from mpgraph.tensor.indexing import row_ids, slices_features
 from mpgraph.tensor.memory import borrowed, frozen, is_sparse, own_arrays
+from mpgraph.tensor.waiting import may_wait
 
-# How many operations on node rows may wait in a chain. They keep their operands alive, so fewer
-# may wait as the arrays grow.
-MAX_DEPTH, MAX_WAITING_BYTES = 32, 1 << 30
 _NUMPY_VALUES = np.generic | np.ndarray
 _SAVERS = (np.save, np.savetxt, np.savez, np.savez_compressed)
 
@@ -191,7 +188,7 @@ class Tensor(ArrayLike):
 
     def __getitem__(self, key: Any) -> Any:
         parts, [node] = as_key(key), as_operands([self])
-        if _slices_features(parts, self.ndim) and (node.tracked or node.value is None):
+        if slices_features(parts, self.ndim) and (node.tracked or node.value is None):
             return super().__getitem__(parts)
         by_edge = any(getattr(x, "is_per_edge", 0) for x in (key if type(key) is tuple else [key]))
         ids = parts[0] if len(parts) == 1 else None
@@ -230,7 +227,7 @@ class Tensor(ArrayLike):
         return answer
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if _is_sparse_product(sys._getframe(1)):
+        if is_sparse_product(sys._getframe(1)):
             return np.array(None)
         if self.requires_grad and grad_enabled():
             raise TypeError(
@@ -273,7 +270,7 @@ class Tensor(ArrayLike):
         return bool(self.data)
 
     def __float__(self) -> float:
-        if self.requires_grad and grad_enabled() and _is_assigning(sys._getframe(1)):
+        if self.requires_grad and grad_enabled() and is_assigning(sys._getframe(1)):
             raise TypeError(
                 "This Tensor needs a gradient, which an element of a NumPy array would drop. To "
                 "drop it on purpose, call .item() or .numpy(). To keep it, use mp.stack."
@@ -321,53 +318,6 @@ for _name in (
     setattr(Tensor, _name, takes_dim(getattr(Tensor, _name)))
 for _name in TORCH_METHODS:
     setattr(Tensor, _name, missing_method(_name))
-
-
-def _slices_features(key: tuple[Any, ...], ndim: int) -> bool:
-    """Whether an index has no arrays and keeps all rows, so that a kernel can follow it."""
-    return not any(isinstance(part, np.ndarray) for part in key) and keeps_every_row(key, ndim)
-
-
-def keeps_every_row(key: tuple[Any, ...], ndim: int) -> bool:
-    """Whether an index leaves axis 0 as it is."""
-    arrays = [part for part in key if isinstance(part, np.ndarray)]
-    # With several arrays, or an array and an integer, NumPy may move their axis to the front.
-    if len(arrays) > 1 or (arrays and any(isinstance(part, int) for part in key)):
-        return False
-    named = sum(
-        part.ndim if isinstance(part, np.ndarray) and part.dtype.kind == "b" else 1
-        for part in key
-        if part is not None and part is not Ellipsis
-    )
-    if not key or (key[0] is Ellipsis and named < ndim):
-        return True
-    return isinstance(key[0], slice) and key[0] == slice(None)
-
-
-def row_ids(ids: np.ndarray, count: int) -> np.ndarray:
-    """Checked, since kernels do not check, and counted from the start."""
-    low, high = (ids.min(), ids.max()) if ids.size else (0, -1)
-    if low < -count or high >= count:
-        stray = high if high >= count else low
-        raise IndexError(f"index {stray} is out of bounds for axis 0 with size {count}")
-    ids = ids.astype(np.int32 if count <= LIMIT else np.int64)
-    return np.where(ids < 0, ids + count, ids) if low < 0 else ids
-
-
-def _is_assigning(caller: FrameType) -> bool:
-    """Whether NumPy is converting the `t` of `out[i] = t`, which it does as `float(t)` would."""
-    return dis.opname[caller.f_code.co_code[caller.f_lasti]] in ("STORE_SUBSCR", "STORE_SLICE")
-
-
-def _is_sparse_product(caller: FrameType) -> bool:
-    """Whether SciPy is converting the `t` of `matrix @ t`.
-
-    SciPy ignores `__array_ufunc__` and `__array_priority__`. It leaves the product to our
-    `__rmatmul__` only if `np.asanyarray(t)` gives an opaque object, and nothing but the caller
-    tells that conversion from a user's.
-    """
-    module = caller.f_globals.get("__name__", "")
-    return module.startswith("scipy.sparse.") and caller.f_code.co_name == "_matmul_dispatch"
 
 
 def _unwrap(x: Any, found: list[Tensor]) -> Any:
@@ -420,26 +370,9 @@ def holder(node: Node) -> Tensor:
 
 def result(node: Node) -> Tensor:
     """A Tensor on a new node, which is computed now unless it may wait."""
-    if (
-        current_backend() == "numpy"
-        or (node.depth > 4 and _has_waited_enough(node))
-        or (not node.tracked and _is_summary(node))
-        or (node.op is ops.power and node.dtype.kind != "f")  # It raises for a negative exponent.
-    ):
+    if not may_wait(node):
         compute([node])
     return holder(node)
-
-
-def _has_waited_enough(node: Node) -> bool:
-    held = sum(x.size for x in node.args[1:]) * node.dtype.itemsize * node.depth
-    return node.depth > MAX_DEPTH or held > MAX_WAITING_BYTES
-
-
-def _is_summary(node: Node) -> bool:
-    """A loss or a few rows that are only kept in a list must not keep all the rows alive."""
-    if node.op is ops.lookup:
-        return node.shape[0] < node.args[0].shape[0]
-    return node.op.kind is Kind.FOLD and 0 in node.attrs["axis"]
 
 
 def as_node(x: Any, keep: bool = True) -> Node:

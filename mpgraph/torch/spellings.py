@@ -19,7 +19,7 @@ from mpgraph.autograd import ops
 from mpgraph.autograd.random import seeded_by
 from mpgraph.autograd.spelling import as_sizes, clip
 from mpgraph.tensor import EdgeValue, Tensor, functions
-from mpgraph.tensor.tensor import keeps_every_row
+from mpgraph.tensor.indexing import keeps_every_row
 from mpgraph.torch import scatters
 from mpgraph.torch.bridge import torch_seed
 from mpgraph.torch.edges import End

@@ -49,3 +49,12 @@ def test_a_changed_byte_is_refused_or_harmless(tmp_path):
             continue
         assert (loaded.recipe, loaded.schema) == (original.recipe, original.schema)
         np.testing.assert_equal(loaded.model.state_dict(), original.model.state_dict())
+
+
+def test_float64_weights_are_not_rounded(tmp_path):
+    trained = TrainedModel.load(FORMAT_1)
+    for weight in trained.model.astype(np.float64).parameters():
+        weight.assign(weight.data / 3)
+    trained.save(tmp_path / "m")
+    again = TrainedModel.load(tmp_path / "m")
+    np.testing.assert_equal(dict(again.model.state_dict()), dict(trained.model.state_dict()))
