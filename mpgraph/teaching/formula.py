@@ -38,7 +38,7 @@ class Formula:
 def formula_of(root: Node, operand: Callable[[Node], Any], known: Any) -> Formula:
     """The operations on the edges that lead to `root`, back to features and `known` nodes.
 
-    `operand(node)` gives the object that stands for one of those.
+    `operand(node)` gives the `record.Value` of one of those.
     """
 
     def parts(node: Node) -> Sequence[Node]:
@@ -67,4 +67,5 @@ def formula_of(root: Node, operand: Callable[[Node], Any], known: Any) -> Formul
                 is_short, texts[node] = False, ""
     if is_short:
         return Formula(texts[root], operands, is_elementwise)
-    return Formula(f"f({', '.join(f'{{{i}}}' for i in range(len(operands)))})", operands, False)
+    on_edges = [f"{{{i}}}" for i, x in enumerate(operands) if x.per_edge]
+    return Formula(f"f({', '.join(on_edges)})", operands, False)

@@ -220,6 +220,17 @@ def test_the_arithmetic_adds_up():
     assert checked > 50
 
 
+def test_a_long_formula_is_shortened_to_what_it_reads():
+    def message(src, dst, edge):
+        for _ in range(40):
+            src = 0.1 * src * dst + 0.2 * src
+        return src
+
+    with mp.backend("numpy"):
+        walk = mp.walkthrough(G, message, "sum", H)
+    assert step(walk, "Send")["formulas"] == ["message = f(src.x, dst.x)"]
+
+
 def test_rounds_feed_each_result_back():
     def reducer(msg):
         return {"h": msg.reduce_sum(msg)}
