@@ -7,7 +7,7 @@ theme:
   features:
     - content.code.copy
     - navigation.footer
-    - navigation.indexes
+    - toc.integrate  # One sidebar leaves room for lines of 100 characters.
 
 # A change in these makes Zensical render the pages again.
 watch:

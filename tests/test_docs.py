@@ -38,15 +38,15 @@ SLOW = {
 }
 
 OFFLINE = """
-import runpy, sys
+import sys
 
 def refuse(event, args):
     if event in ("socket.connect", "socket.getaddrinfo"):
         raise RuntimeError("The docs must run without the network.")
 
 sys.addaudithook(refuse)
-runpy.run_path(sys.argv.pop(), run_name="__main__")
 """
+RUN = "import runpy; runpy.run_path(sys.argv.pop(), run_name='__main__')"
 
 
 def blocks(page, language):
@@ -78,7 +78,7 @@ def folder(tmp_path, monkeypatch):
 
 def run(source, folder):
     (folder / "page.py").write_text(source, "utf-8")
-    command = [sys.executable, "-c", OFFLINE, "page.py"]
+    command = [sys.executable, "-c", OFFLINE + RUN, "page.py"]
     done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -180,6 +180,7 @@ def run_notebook(notebook, folder):
 @pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.stem)
 def test_notebook_shows_its_pictures_and_accepts_only_the_solutions(lesson, folder):
     notebook, text = lessons.notebook(lesson), lesson.read_text("utf-8")
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(OFFLINE))
     notebook.cells += [nbformat.v4.new_code_cell(code) for code in solved(lesson)]
     outputs = run_notebook(notebook, folder)
     check_lesson(lesson, "".join(x.text for x in outputs if x.get("name") == "stdout"))
