@@ -37,6 +37,8 @@ MISTAKES = [
     (lambda: send(lambda src, dst, edge: np.exp(src)), "src['h']"),
     (lambda: send(lambda src, dst, edge: mp.nn.Linear(2, 2)(src)), "src['h']"),
     (lambda: send(lambda src, dst, edge: X[src]), "src['h']"),
+    (lambda: send(lambda src, dst, edge: src["h"] @ dst["h"]), "(a * b).sum"),
+    (lambda: mp.optim.Adam(mp.nn.Linear(2, 2).parameters), "model.parameters()"),
     (lambda: send(lambda src, dst, edge: src.h), "Write src['h']"),
     (lambda: send(lambda src, dst, edge: src.shape), "src['h']"),
     (lambda: send(lambda src, dst, edge: src[0]), "pick one by its key"),

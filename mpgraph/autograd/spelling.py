@@ -362,7 +362,11 @@ def power(x: Any, exponent: Any) -> Any:
 def matmul(a: Any, b: Any) -> Any:
     a, b = shaped(a), shaped(b)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(2, b.ndim)]:
-        raise ValueError(f"Cannot multiply matrices of shapes {a.shape} and {b.shape}.")
+        hint = " For a dot product of each row, write (a * b).sum(axis=-1, keepdims=True)."
+        raise ValueError(
+            f"Cannot multiply matrices of shapes {a.shape} and {b.shape}."
+            + hint * (a.shape == b.shape != ())
+        )
     if b.ndim == 1:
         return matmul(a, b[:, None]).squeeze(-1)
     return ops.matmul(a[None], b).squeeze(-2) if a.ndim == 1 else ops.matmul(a, b)

@@ -158,4 +158,6 @@ class Optimizer:
 def listed(params: Any) -> list[Any]:
     if hasattr(params, "parameters"):
         raise TypeError(f"Got a {type(params).__name__}; pass its .parameters().")
+    if callable(params):
+        raise TypeError("Got a function in place of the parameters; call it: model.parameters().")
     return [params] if isinstance(params, Tensor) else list(params)
