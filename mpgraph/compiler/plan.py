@@ -100,7 +100,9 @@ class Plan:
                 slots[node], graph.num_slots = graph.num_slots, graph.num_slots + 1
         graph.slots |= {node: slots[plain[node]] for node in order if plain[node] in slots}
         self.results = [(i, graph.slots[x]) for i, x in enumerate(graph.nodes) if x in graph.slots]
-        is_remembered = keeps_all and any(node.tracked for node in self.outputs)
+        # A value on the way may need a gradient even if the outputs, being detached, do not.
+        on_the_way = [graph.nodes[i] for i, slot in self.results if slot >= first_free]
+        is_remembered = keeps_all and any(node.tracked for node in (*self.outputs, *on_the_way))
         products = [x for step in steps for x in step.nodes if is_product(x) and x not in slots]
         for node in products if is_remembered else ():
             if node not in kept:

@@ -41,6 +41,11 @@ def is_tracing() -> bool:
     return torch.jit.is_tracing() or get_proxy_mode() is not None
 
 
+def saving_hooks() -> Any:
+    """The `saved_tensors_hooks` in force, such as a checkpoint's, or None."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True)
+
+
 def on_memory_of(x: torch.Tensor) -> Tensor:
     if x.device.type != "cpu" or x.layout != torch.strided or x.dtype == torch.bfloat16:
         raise TypeError(
@@ -205,19 +210,17 @@ class _Computed(torch.autograd.Function):
         results, call, ctx.pending = given
         ctx.mark_non_differentiable(*(r for r, x in zip(results, call.outputs) if not x.tracked))
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(torch.from_numpy(_Tape.of(call)), *inputs)
+        tape, hooks = _Tape.of(call), saving_hooks()
+        if hooks and getattr(hooks[0], "__module__", "") != "torch.utils.checkpoint":
+            ctx.tape = tape  # These hooks may move the saved tensors, and drop the originals.
+        ctx.save_for_backward(torch.from_numpy(tape), *inputs)
         return results
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         # This raises if an input, whose memory our graph shares, was written to.
         number, *inputs = ctx.saved_tensors
-        tape = _tapes.get(int(number))
-        if tape is None:
-            raise RuntimeError(
-                "A saved_tensors_hooks has moved the saved tensors of an mpgraph call, which frees "
-                "its tape. Make the call outside the hooks, or use torch.utils.checkpoint."
-            )
+        tape = _tapes[int(number)]
         # After a checkpoint, the leaves lie on recomputed tensors that torch's tape does not have.
         return _backward(ctx, tape.call, grads, dict(zip(tape.call.lent, inputs)))
 
@@ -246,6 +249,10 @@ def _backward(
     ctx: Any, call: Call, grads: Sequence[torch.Tensor | None], known: Lenders
 ) -> tuple[torch.Tensor | None, ...]:
     """A gradient for each argument of the entry. Those of our parameters go to `ctx.pending`."""
+    if any(g is not None and not torch._C._has_storage(g) for g in grads):
+        raise NotImplementedError(
+            "mpgraph's kernels take one gradient at a time: drop vectorize= or is_grads_batched=."
+        )
     pairs = [(out, borrow(g).node) for out, g in zip(call.outputs, grads) if g is not None]
     is_asked = [_is_asked_for(entry) for entry, _ in ctx.next_functions]
     lent = list(itertools.compress(call.lent, is_asked))

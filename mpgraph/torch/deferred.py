@@ -7,7 +7,7 @@ operation the operands are *realised*: computed, and given to torch as ordinary 
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
@@ -18,6 +18,7 @@ from mpgraph.autograd.node import Node
 from mpgraph.autograd.passing import as_rows, edge_softmax
 from mpgraph.compiler import report
 from mpgraph.compiler.run import compute
+from mpgraph.runtime.settings import setting
 from mpgraph.tensor import EdgeValue, Tensor, grad_mode
 from mpgraph.tensor.tensor import holder
 from mpgraph.torch.bridge import (
@@ -28,6 +29,7 @@ from mpgraph.torch.bridge import (
     lenders_of,
     on_torchs_threads,
     replaced,
+    saving_hooks,
 )
 from mpgraph.torch.edges import End, current_round, end_of
 from mpgraph.torch.inputs import DTYPES, Bypassed, Unknown, leaf_on, unseen
@@ -49,6 +51,7 @@ class Deferred(torch.Tensor):
         axis: Which of its axes counts the edges or nodes. It is 0 except under PyG's `node_dim`.
         lenders: The tensors that its gradient goes to.
         entry: Its entry on torch's tape, as we made it.
+        hooks: The `saving_hooks` under which it was made.
         ordinary: The ordinary tensor, once it has been realised. It is used from then on.
         source: What makes `ordinary`, if `value` must not: a view needs its base's memory.
         base: What it is a view of.
@@ -61,6 +64,7 @@ class Deferred(torch.Tensor):
     axis: int
     lenders: Lenders
     entry: Any
+    hooks: Any
     ordinary: torch.Tensor | None = None
     source: Callable[[], torch.Tensor] | None = None
     base: "Deferred | None" = None
@@ -78,29 +82,31 @@ class Deferred(torch.Tensor):
         return func(*args, **kwargs)
 
     def is_waiting(self) -> bool:
-        return self.ordinary is None and (self.base is None or self.base.is_waiting())
+        """Inside a checkpoint it is not: its recomputation must find it as it was."""
+        if self.ordinary is not None or self.hooks != saving_hooks():
+            return False
+        return self.base is None or self.base.is_waiting()
 
 
 _made: ContextVar[list[weakref.ref[Deferred]] | None] = ContextVar("made", default=None)
 
 
 @contextmanager
-def realising_leftovers() -> Iterator[None]:
+def realising_leftovers(owner: torch.nn.Module) -> Iterator[None]:
     """A Deferred that outlives the block, as in `self.weights = alpha`, gets its values then."""
     made: list[weakref.ref[Deferred]] = []
-    token = _made.set(made)
-    try:
+    with setting(_made, made):
         yield
-    finally:
-        _made.reset(token)
-    for reference in reversed(made):
-        realised(reference())
+    if leftovers := [x for reference in made if (x := reference()) is not None]:
+        for x in reversed(leftovers):
+            realise(x)
+        vars(owner).update({k: realise(x) for k, x in vars(owner).items() if type(x) is Deferred})
 
 
 # ---- Into the graph
 
 
-def value_of(x: torch.Tensor | Tensor, lenders: Lenders) -> Tensor:
+def value_of(x: torch.Tensor | Tensor, lenders: Lenders, is_table: bool = False) -> Tensor:
     """`x` in our graph. What its gradient goes to is added to `lenders`."""
     if isinstance(x, Tensor):
         lenders |= lenders_of([x.node])
@@ -111,7 +117,7 @@ def value_of(x: torch.Tensor | Tensor, lenders: Lenders) -> Tensor:
                 lenders |= x.lenders
                 return x.value
         x = realise(x)
-    leaf = leaf_on(x)
+    leaf = leaf_on(x, is_table)
     if leaf.node.tracked:
         lenders[leaf.node] = leaf.node.owner.lender
     return leaf
@@ -129,10 +135,12 @@ def defer(
         if (made := _made.get()) is not None:
             made.append(weakref.ref(x))
     x.value, x.axis, x.lenders, x.source, x.is_used = value, axis, {}, None, False
+    x.hooks = saving_hooks()
     with unseen():
         if value.node.tracked:
             x.lenders = lenders_of([value.node]) if lenders is None else lenders
-            connect(Waiting, x, [_in_torchs_order(x)], x.lenders, *[x] * (into is not None))
+            overwritten = [] if into is None else [into]
+            connect(Waiting, x, [_in_torchs_order(x)], x.lenders, *overwritten)
         x.entry = x.grad_fn
     return x
 
@@ -178,9 +186,16 @@ def _bare_values(x: Deferred) -> torch.Tensor:
     return torch.from_numpy(holder(_in_torchs_order(x)).numpy().copy())
 
 
+def _outside_checkpoint(x: Deferred) -> Any:
+    """It is realised only once, so a checkpoint that began later must not count what it saves."""
+    if x.hooks == saving_hooks():
+        return nullcontext()
+    return torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved)
+
+
 def realise(x: Deferred) -> torch.Tensor:
     if x.ordinary is None:
-        with unseen(), torch.set_grad_enabled(x.requires_grad):
+        with unseen(), torch.set_grad_enabled(x.requires_grad), _outside_checkpoint(x):
             if x.grad_fn is not x.entry:  # A custom Function returned it, and has its gradient.
                 ordinary = x.clone()
             else:
@@ -312,6 +327,8 @@ def _apply(
         raise Unknown("it mixes float32 and float64")
     value = spelling.function(*args, **options)
     if value is not SAME:
+        if not isinstance(value, Tensor):
+            raise Unknown("its result is no tensor")
         is_promoted = value.dtype.kind == "f" and value.dtype not in floats and not spelling.casts
         if is_promoted or value.dtype not in TORCH_DTYPES:
             raise Unknown("torch promotes its dtypes in another way")

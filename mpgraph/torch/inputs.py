@@ -27,8 +27,11 @@ class Bypassed(torch.Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        watches = func in (torch.Tensor.retain_grad, torch.Tensor.register_hook)
-        if watches or (func is torch.autograd.grad and any(type(x) is cls for x in args[1])):
+        asked = args[1] if func is torch.autograd.grad else (kwargs or {}).get("inputs")
+        asked = (
+            args[:1] if func in (torch.Tensor.retain_grad, torch.Tensor.register_hook) else asked
+        )
+        if any(type(x) is cls for x in (asked if isinstance(asked, list | tuple) else [asked])):
             raise RuntimeError(
                 "This edge value was fused into later operations, so its own gradient is never "
                 "built. Call .retain_grad() on it as soon as it is made, which keeps it in torch."
@@ -72,13 +75,14 @@ def sharing_leaves() -> setting:
     return setting(_leaves, {} if outer is None else outer)
 
 
-def leaf_on(x: torch.Tensor) -> Tensor:
+def leaf_on(x: torch.Tensor, is_table: bool) -> Tensor:
+    """Only a table of node rows shares its leaf: a buffer may change without torch noticing."""
     if reason := obstacle(x):
         raise Unknown(reason)
     leaves = _leaves.get()
-    if leaves is None or x.is_inference():
+    if leaves is None or not is_table or x.is_inference():
         return borrow(_snapshot(x))
-    key = id(x), x._version, torch.is_grad_enabled()
+    key = id(x), x._version, x.data_ptr(), torch.is_grad_enabled()
     if key not in leaves:
         leaves[key] = borrow(_snapshot(x)), x  # It is held too, so that its id is not reused.
     return leaves[key][0]

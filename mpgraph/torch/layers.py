@@ -1,6 +1,7 @@
 """PyG's layers, fused. Their own code runs as it is, but `x_j` and `x_i` arrive as Deferreds."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
+from torch.nn.utils import parametrize
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing, aggr
 
@@ -56,9 +58,19 @@ def fuse_layers(model: torch.nn.Module) -> None:
     shared = Recent()
     for layer in model.modules():
         if isinstance(layer, MessagePassing):
-            plain: Any = getattr(layer, "plain_class", type(layer))
-            layer.__class__ = _fused_class(plain)
+            layer.__class__ = _class_for(layer)
             layer._recent = shared
+
+
+def _class_for(layer: Any) -> type:
+    """Torch's class for parametrizations stays the outermost, since torch takes it off again."""
+    own = type(layer)
+    if parametrize.is_parametrized(layer):
+        [inner] = own.__bases__
+        return type(
+            own.__name__, (_fused_class(getattr(inner, "plain_class", inner)),), dict(vars(own))
+        )
+    return _fused_class(getattr(own, "plain_class", own))
 
 
 @functools.cache
@@ -103,21 +115,22 @@ class FusedLayer:
         return plain
 
     @torch.compiler.disable
-    def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         with _call_of(self, bool(kwargs.get("return_attention_weights"))):
-            given = (*args, *kwargs.values())
-            edge_index = (
-                None if torch.jit.is_tracing() else next(filter(_is_edge_index, given), None)
+            return self._call_with_edges_marked(args, kwargs)
+
+    def _call_with_edges_marked(self: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        given = (*args, *kwargs.values())
+        if len(given) > 2 and not torch.jit.is_tracing():
+            edge_index = next(filter(_is_edge_index, given), None)
+            mark = functools.partial(
+                self._marked_if_wide, 0 if edge_index is None else edge_index.shape[1]
             )
-            if edge_index is not None and len(given) > 2:
-                mark = functools.partial(self._marked_if_wide, edge_index.shape[1])
-                args = (*args[:1], *map(mark, args[1:]))
-                kwargs = {key: mark(x) for key, x in kwargs.items()}
-                del mark
-            del given
-            out = realised(super().__call__(*args, **kwargs))  # type: ignore[misc]
-            del args, kwargs  # Or they would count as leftovers.
-        return out
+            args, kwargs = (
+                (*args[:1], *map(mark, args[1:])),
+                {k: mark(x) for k, x in kwargs.items()},
+            )
+        return realised(super().__call__(*args, **kwargs))  # type: ignore[misc]
 
     def _marked_if_wide(self: Any, num_edges: int, x: Any) -> Any:
         """A layer may run a network on its edge features before it propagates, as SchNet does."""
@@ -132,51 +145,52 @@ class FusedLayer:
     def _obstacle(self: Any, tensors: list[torch.Tensor]) -> str:
         if self.explain:
             return "PyG's explainer is on"
-        if any(HOOKS(self)):
+        if any(HOOKS(self)) or self._backward_hooks or any(map(_has_hooks, self.children())):
             return "it has hooks"
         return mode_obstacle() or next(filter(None, map(obstacle, tensors)), "")
 
     @torch.compiler.disable
-    def _round(self: Any, step: str, plain: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
+    def _round(self: Any, step: str, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
         if _calling.get() is not self:  # It was called directly, and not from `forward`.
             with _call_of(self, returns_weights=False):
-                return realised(self._round(step, plain, edge_index, *args, **kwargs))
+                return realised(self._round(step, plain, *args, **kwargs))
+        kwargs = replaced(kwargs, Deferred, lambda x: x if x.is_waiting() else realise(x))
+        if not args and "edge_index" in kwargs:
+            edge_index, inputs = (
+                kwargs["edge_index"],
+                {k: x for k, x in kwargs.items() if k != "edge_index"},
+            )
+        else:
+            edge_index, inputs = args[0] if len(args) == 1 else None, dict(kwargs)
+        if isinstance(edge_index, EdgeIndex):
+            inputs["size"], edge_index = edge_index.sparse_size(), edge_index.as_tensor()
         names = self._user_args if step == "propagate" else self._edge_user_args
-        edges = self._edges_to_fuse(step, names, edge_index, args, kwargs)
+        edges = self._edges_to_fuse(step, names, edge_index, inputs)
         if edges is None:
             with in_round(None):
-                return plain(edge_index, *args, **realised(kwargs))
-        if isinstance(edge_index, EdgeIndex):
-            kwargs["size"], edge_index = edge_index.sparse_size(), edge_index.as_tensor()
+                return plain(*realised(args), **realised(kwargs))
         for name in names:
-            x: Any = kwargs.get(name)
+            x: Any = inputs.get(name)
             if _has_edge_rows(x, edges.num_edges) and (x.ndim > 1 or x.dtype == torch.int64):
-                kwargs[name] = as_edge_rows(x)
+                inputs[name] = as_edge_rows(x)
         with in_round(edges, edge_index, self._src_row(), _returns_weights.get()):
-            out = plain(edge_index, **kwargs)
+            out = plain(edge_index, **inputs) if args else plain(edge_index=edge_index, **inputs)
         return realised(out) if _returns_weights.get() else out
 
     def _edges_to_fuse(
-        self: Any, step: str, names: list[str], edge_index: Any, args: Any, kwargs: dict[str, Any]
+        self: Any, step: str, names: list[str], edge_index: Any, inputs: dict[str, Any]
     ) -> Topology | None:
         """None if this round runs in torch. `mp.explain` is told why."""
         if torch.jit.is_tracing():  # It would warn of each size that is looked at below.
             return None
         tensors: list[torch.Tensor] = []
-        replaced(kwargs, torch.Tensor, tensors.append)
-        size = kwargs.get("size")
-        if isinstance(edge_index, EdgeIndex):
-            size, edge_index = edge_index.sparse_size(), edge_index.as_tensor()
-        edges, reason = None, "its adjacency is sparse"
-        if _is_edge_index(edge_index) and not args:
-            sizes, width = self._sizes(names, size, kwargs)
-            if (
-                step == "edge_updater"
-            ):  # Its few scores are fused with the wide messages that follow.
-                width = max(
-                    width, 2 * getattr(self, "heads", 1) * getattr(self, "out_channels", 32)
-                )
-            is_begun = any(type(x) is Deferred and x.is_waiting() for x in tensors)
+        replaced(inputs, torch.Tensor, tensors.append)
+        edges, reason = None, "its adjacency is sparse, or its arguments are not PyG's own"
+        if _is_edge_index(edge_index):
+            sizes, width = self._sizes(names, inputs.get("size"), inputs)
+            if step == "edge_updater":
+                width = max(width, self._attention_width())
+            is_begun = any(type(x) is Deferred for x in tensors)
             if not (is_begun or _is_worth_it(edge_index.shape[1] * width)):
                 return None
             reason = self._obstacle([edge_index, *tensors])
@@ -184,10 +198,13 @@ class FusedLayer:
                 edges = self._recent.graph(edge_index, self._src_row(), sizes)
             reason = reason or "it has no edges, no node features, or ids out of range"
         if edges is None:
-            report.add_in_torch(
-                f"{type(self).__name__}.{step}", "it got its size by position" if args else reason
-            )
+            report.add_in_torch(f"{type(self).__name__}.{step}", reason)
         return edges
+
+    def _attention_width(self) -> int:
+        """Scores are narrow, but are fused with messages that torch builds and then weights."""
+        width = getattr(self, "heads", 1), getattr(self, "out_channels", None)
+        return 2 * math.prod(width) if all(type(n) is int for n in width) else 0
 
     def _sizes(
         self: Any, names: list[str], size: Any, kwargs: dict[str, Any]
@@ -217,15 +234,16 @@ class FusedLayer:
             return super()._index_select(src, index)  # type: ignore[misc]
         lenders: Lenders = {}
         with grad_mode(torch.is_grad_enabled()):
-            table = value_of(src, lenders)
+            table = value_of(src, lenders, is_table=True)
             rows = defer(EdgeValue.of(to_front(table, axis), at.edges, at.end), lenders, axis)
         copy = table.node.owner.lender
         rows.source = lambda: copy.index_select(axis, index)
         return rows
 
-    def aggregate(self: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def aggregate(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         """The plain reductions skip PyG's code for them, which takes longer to follow."""
         how, at = self._plain_reducer(), end_of(kwargs.get("index"))
+        inputs: Any = args[0] if len(args) == 1 else None
         if how and at and type(inputs) is Deferred and inputs.is_waiting():
             value, counts = inputs.value, (at.edges.num_edges, at.edges.num_nodes[at.end])
             fits = (*value.shape[:1], kwargs.get("dim_size")) == counts and value.dtype.kind == "f"
@@ -237,15 +255,12 @@ class FusedLayer:
                     return realise(defer(rows, None, inputs.axis))
                 # The gradient of a sum does not need the sum, so torch may write to it.
                 return export([rows.node], gives_away=how in ("sum", "mean"))[0]
-        return realised(super().aggregate(inputs, *args, **kwargs))  # type: ignore[misc]
+        return realised(super().aggregate(*args, **kwargs))  # type: ignore[misc]
 
     def _plain_reducer(self: Any) -> str | None:
-        module = self.aggr_module
-        how = REDUCERS.get(type(module))
         is_own = self.plain_class.aggregate is not MessagePassing.aggregate
-        return (
-            None if not how or is_own or module._forward_hooks or module._forward_pre_hooks else how
-        )
+        how = None if is_own else REDUCERS.get(type(self.aggr_module))
+        return None if not how or self.aggr_module._forward_pre_hooks else how
 
 
 @contextmanager
@@ -256,9 +271,15 @@ def _call_of(layer: Any, returns_weights: bool) -> Iterator[None]:
         setting(_returns_weights, returns_weights),
         on_torchs_threads(),
         sharing_leaves(),
-        realising_leftovers(),
+        realising_leftovers(layer),
     ):
         yield
+
+
+def _has_hooks(module: torch.nn.Module) -> bool:
+    """These expect tensors whose gradients are their own."""
+    own = module._forward_hooks or module._backward_hooks or module._backward_pre_hooks
+    return bool(own) or any(map(_has_hooks, module.children()))
 
 
 def _is_edge_index(x: Any) -> bool:
@@ -268,9 +289,8 @@ def _is_edge_index(x: Any) -> bool:
 
 
 def _has_edge_rows(x: Any, num_edges: int) -> bool:
-    return type(x) in (torch.Tensor, torch.nn.Parameter, Bypassed) and x.shape[:1] == (
-        num_edges,
-    ) != (0,)
+    is_ordinary = type(x) in (torch.Tensor, torch.nn.Parameter, Bypassed)
+    return is_ordinary and num_edges > 0 and x.shape[:1] == (num_edges,)
 
 
 def _is_worth_it(numbers: int) -> bool:

@@ -40,7 +40,7 @@ def call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
 
 
 def _checked_value(x: torch.Tensor) -> Tensor:
-    value = value_of(x, {})
+    value = value_of(x, {}, is_table=True)
     lenders_of([value.node])  # For its check, which must come before the values are computed.
     return value
 

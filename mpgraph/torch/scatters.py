@@ -60,8 +60,10 @@ def new_zeros(like: Tensor, *size: Any) -> Tensor:
 
 
 def _is_zeros(x: Tensor) -> bool:
-    node = x.node
-    return node.op is ops.broadcast_to and bool(node.args) and node.args[0].op is CONSTANT
+    match x.node:
+        case Node(op=ops.broadcast_to, args=[number]) if number.op is CONSTANT:
+            return bool(CONSTANT.forward(**number.attrs) == 0)
+    return False
 
 
 def _checked(index: Any, dim: int, table: Tensor) -> End:

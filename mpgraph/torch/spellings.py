@@ -86,6 +86,12 @@ def _divide(input: Any, other: Any) -> Tensor:
     return input / other if weights is None else weights
 
 
+def _clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    if any(getattr(bound, "requires_grad", False) for bound in (min, max)):
+        raise Unknown("its bounds need a gradient")
+    return clip(input, min, max)
+
+
 def _sharing_ties(op: ops.Op) -> Callable[[Any, Any], Tensor]:
     def function(a: Any, b: Any) -> Tensor:
         if not (isinstance(a, Tensor) and isinstance(b, Tensor) and a.dtype.kind == "f"):
@@ -112,9 +118,9 @@ binary("maximum max", _sharing_ties(ops.maximum))
 binary("minimum min", _sharing_ties(ops.minimum))
 binary("atan2 arctan2", np.arctan2)
 elementwise("pow __pow__", lambda input, exponent: input**exponent)
-elementwise("clamp clip", lambda input, min=None, max=None: clip(input, min, max))
-elementwise("clamp_min", lambda input, min: clip(input, min))
-elementwise("clamp_max", lambda input, max: clip(input, None, max))
+elementwise("clamp clip", _clamp)
+elementwise("clamp_min", lambda input, min: _clamp(input, min))
+elementwise("clamp_max", lambda input, max: _clamp(input, None, max))
 elementwise("where", lambda condition, input, other: ops.where(condition, input, other), [torch])
 elementwise(
     "where", lambda input, condition, other: ops.where(condition, input, other), [torch.Tensor]
@@ -240,12 +246,11 @@ def _fold(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _extreme(plain: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The mean of the values that tie for the first place."""
+
     def function(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
-        best = plain(ops.detach(x), axis, keepdims=True)
-        wins = (x == best).astype(x.dtype)
-        shares = ops.where(abs(best) < np.inf, x - best, 0) * wins / wins.sum(axis, keepdims=True)
-        out = best + shares.sum(axis, keepdims=True)  # That sum is 0, and has the gradient.
-        return out if keepdims else out.squeeze(x._axes(axis))
+        wins = x == plain(ops.detach(x), axis, keepdims=True)
+        return ops.where(wins, x, 0).sum(axis, keepdims) / wins.astype(x.dtype).sum(axis, keepdims)
 
     return _fold(function)
 
@@ -369,10 +374,11 @@ _view("unflatten", _unflatten)
 _view("permute", lambda input, *dims: input.transpose(*dims))
 _view("transpose swapaxes", lambda input, dim0, dim1: input.swapaxes(dim0, dim1))
 _view("expand broadcast_to", _expand)
+_view("contiguous", lambda input: input, axes=Axes.NONE)
 _view("detach", ops.detach, axes=Axes.NONE)
 _view("__getitem__", _getitem, takes_ids=True)
 unary("clone", lambda x: x)
-unary("contiguous cpu", lambda x: SAME)
+unary("cpu", lambda x: SAME)
 spell("cat concat concatenate", lambda tensors, dim=0: functions.concat(tensors, dim))
 spell("stack", lambda tensors, dim=0: functions.stack(tensors, dim))
 spell("repeat", lambda input, *repeats: np.tile(input, as_sizes(repeats)))

@@ -377,3 +377,16 @@ def test_a_checkpoint_under_no_grad_is_a_plain_call(uncompiled):
         out = mp.checkpoint(mp.sin, x)
     assert not out.requires_grad
     assert_allclose(out.numpy(), np.sin(x.data))
+
+
+def test_a_value_that_was_computed_for_a_detached_result_keeps_its_gradient():
+    rng = np.random.default_rng(0)
+    g, arrays = mp.Graph(rng.integers(9, size=(40, 2))), (rng.normal(size=(9, 3)), np.eye(3))
+
+    def loss(x, weight):
+        mean = g.send(lambda src, dst, edge: mp.tanh(src @ weight), x).sum(0) / 40
+        with mp.no_grad():
+            (mean[None] @ weight).numpy()
+        return mean * mean
+
+    assert mp.gradcheck(loss, *arrays)

@@ -240,6 +240,54 @@ def test_it_is_an_ordinary_model(duplicate):
     assert type(type(fused.convs[0])(4, 3)) is nn.GATConv
 
 
+class Network(nn.MessagePassing):
+    """`step` is also the name of one of our own arguments."""
+
+    def __init__(self, *parts):
+        super().__init__()
+        self.network = torch.nn.Sequential(torch.nn.Linear(4, 4), *parts)
+
+    def forward(self, x, edge_index, edge_attr=0):
+        self.given = edge_attr
+        return self.propagate(edge_index=edge_index, x=x, edge_attr=edge_attr, step=2)
+
+    def message(self, x_j, edge_attr, step):
+        return self.network(x_j if type(edge_attr) is int else x_j + edge_attr) * step
+
+
+def test_batch_norm_after_a_product_that_moves_to_the_nodes():
+    check_fused(Network(torch.nn.BatchNorm1d(4)), rows(N, 4), EDGES)
+
+
+def test_a_layer_may_keep_its_inputs_and_checkpoint_its_rounds():
+    class Checkpointed(Network):
+        def forward(self, *args):
+            return torch.utils.checkpoint.checkpoint(super().forward, *args, use_reentrant=False)
+
+    args = rows(N, 4), EDGES, rows(E, 4)
+    check_fused(Checkpointed(torch.nn.Tanh()), *args)
+    (layer := mp.torch.fuse(Network()))(*args)
+    assert layer.given is args[2]
+
+
+def test_hooks_on_a_part_get_its_gradients():
+    plain, x, seen = Network(torch.nn.Tanh()), rows(N, 4), []
+    for layer in (mp.torch.fuse(copy.deepcopy(plain)), plain):
+        layer.network[0].register_full_backward_hook(lambda _, into, out: seen.append((into, out)))
+        layer(x, EDGES).sum().backward()
+    torch.testing.assert_close(*seen)
+
+
+def test_a_parametrization_can_be_removed_after_fusing():
+    layer, x = nn.GCNConv(4, 4), rows(N, 4)
+    torch.nn.utils.parametrize.register_parametrization(layer, "bias", torch.nn.Sigmoid())
+    expected = layer(x, EDGES)
+    torch.nn.utils.parametrize.remove_parametrizations(mp.torch.fuse(layer), "bias")
+    with mp.explain() as plan:
+        torch.testing.assert_close(layer(x, EDGES), expected)
+    assert plan.kernels
+
+
 def test_second_derivatives():
     for layer in (nn.GATv2Conv(2, 2), nn.CGConv(2, aggr="max")):
         fused = mp.torch.fuse(layer)

@@ -128,7 +128,11 @@ def test_the_gradient_of_an_edge_value_is_whole_or_refused():
     GRAPH.recv(early, "sum").sum().backward()
     assert torch.equal(early.grad, torch.ones(30, 4).double())
     out = GRAPH.recv(late, "sum").sum()
-    for observe in (late.retain_grad, lambda: torch.autograd.grad(out + late.sum(), late)):
+    for observe in (
+        late.retain_grad,
+        lambda: torch.autograd.grad(out + late.sum(), late),
+        lambda: (out + late.sum()).backward(inputs=[late]),
+    ):
         with pytest.raises(RuntimeError, match="retain_grad"):
             observe()
 

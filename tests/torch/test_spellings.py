@@ -6,6 +6,7 @@ import mpgraph as mp
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 ENDS = torch.randint(7, (2, 30), generator=torch.Generator().manual_seed(0))
 GRAPH = mp.Graph.from_edge_index(ENDS, num_nodes=8)
 NORM = torch.nn.BatchNorm1d(6).double()
@@ -46,6 +47,7 @@ FUSED = {
     "statistics": lambda a, b, w: (
         a.var(1, keepdim=True) + (a + w[0]).std(1, False, True) + b.mean(axis=1, keepdims=True)
     ),
+    "masked max": lambda a, b, w: (a + w[0]).masked_fill(w[1] < 0, -torch.inf).amax(1, True),
     "cumsum": lambda a, b, w: a.cumsum(1),
     "cross": lambda a, b, w: torch.cross(a[:, :3], b[..., 3:], dim=1),
     "parts": lambda a, b, w: torch.stack([a.chunk(2, 1)[1], *b.split(3, dim=-1)], 1).sum(1),
@@ -101,6 +103,9 @@ OTHERS = {
     "across edges": lambda a, b, w: a.flip(0) + b.softmax(0) + a[ENDS[0]],
     "max with indices": lambda a, b, w: (a + w[0]).max(1, keepdim=True).values * b,
     "other dtypes": lambda a, b, w: (a.float() * w[0, 0]).double() + (a > 0) * 0.1 + b.half(),
+    "a copy of a view": lambda a, b, w: a[:, :3].contiguous().sigmoid_().sum(1, True) + a,
+    "bounds with gradients": lambda a, b, w: a.clamp(b - 1, b),
+    "a checkpoint": lambda a, b, w: checkpoint(torch.erf, a @ w, use_reentrant=False) * b,
     "a view": writes_through_a_view,
     "a base": writes_under_a_view,
     "assignment": assigns,

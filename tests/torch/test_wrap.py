@@ -193,11 +193,11 @@ def test_a_checkpoint_keeps_no_tape():
     torch.testing.assert_close(torch.autograd.grad(loss, x), expected)
 
 
-def test_hooks_that_move_saved_tensors_are_named():
+def test_hooks_may_move_the_saved_tensors():
+    x = leaf(1)
     with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda x: x):
-        out = mp.torch.wrap(mp.exp)(leaf(1))
-    with pytest.raises(RuntimeError, match="saved_tensors_hooks"):
-        out.backward()
+        out = mp.torch.wrap(mp.exp)(x)
+    torch.testing.assert_close(torch.autograd.grad(out, x)[0], x.exp())
 
 
 @pytest.mark.parametrize("captured", [False, True])
