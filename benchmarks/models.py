@@ -82,6 +82,7 @@ def blocks(problem: Problem) -> list[dict[str, Net]]:
             },
         ),
         "cgcnn": (3, dict.fromkeys(("gate", "core"), Net((2 * h + BOND_FEATURES, h)))),
+        "gatednet": (3, {"gate": Net((3 * h, h)), "value": Net((h, h)), "own": Net((h, h))}),
     }[problem.model]
     rounds = [block] * (problem.row.depth or depth)
     if problem.model in ("schnet", "painn"):
@@ -106,7 +107,8 @@ def node_constants(problem: Problem) -> Arrays:
 
 
 def edge_constants(problem: Problem) -> Arrays:
-    size = {"meshgraphnet": problem.width, "cgcnn": BOND_FEATURES}.get(problem.model)
+    sizes = {"meshgraphnet": problem.width, "gatednet": problem.width, "cgcnn": BOND_FEATURES}
+    size = sizes.get(problem.model)
     return {"e": normal("e", problem.num_edges, size)} if size else {}
 
 
@@ -137,12 +139,13 @@ def flops(problem: Problem) -> float:
         "schnet": (3 * h * h, h * h, len(GAUSSIANS) * h),
         "painn": (15 * h * h, 0, len(FREQUENCIES) * 3 * h),
         "cgcnn": (4 * h * h, 0, BOND_FEATURES * 2 * h),
+        "gatednet": (4 * h * h, h * h, 0),
     }[problem.model]
     a_round = runs * (nodes * on_node + edges * on_edge) + constant_runs * edges * on_constants
     total = 0
     for block in blocks(problem):
         total += runs * nodes * (h + 1) * ((h + 1) // 2) if "readout" in block else a_round
-    if problem.model == "meshgraphnet":
+    if problem.model in ("meshgraphnet", "gatednet"):
         total -= edges * h * h  # The first edge state needs no gradient.
     if problem.variant == "batches":
         total /= len(problem.batch_ranges(MOLECULES_PER_BATCH))

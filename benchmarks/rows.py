@@ -59,7 +59,7 @@ MULTI_HEAD = {"gat", "torch-gat", "dot", "gatv2", "train-gat"}
 MULTI_HEAD |= {"nn-GATConv", "nn-GATv2Conv", "nn-TransformerConv"}
 SMALL_GRAPHS = {"cora", "citeseer"}
 # The workloads that are one of `models.blocks` on a fixed graph.
-NETWORKS = ("meshgraphnet", "egnn", "painn", "cgcnn")
+NETWORKS = ("meshgraphnet", "egnn", "painn", "cgcnn", "gatednet")
 NETWORKS += ("schnet-energy", "schnet-forces", "schnet-force-loss")
 MODEL_WORKLOADS = (*NETWORKS, "egnn-batches", "rgcn")
 
@@ -182,6 +182,9 @@ HELD_OUT = [
     race("gather-mean", "astroph", 1, 2, width=7),
     race("painn", "conformers", 2, width=128),
     race("cgcnn", "box", 2),
+    race("gatednet", "box", 2, width=72),
+    race("egnn", "box", 2, width=48),
+    race("schnet-forces", "box", 2, width=80),
     race("meshgraphnet", "mesh", 2),
     race("egnn", "box", 2, width=96),
 ]

@@ -132,6 +132,23 @@ def cgcnn(g: mp.Graph, blocks: list[Block], x: Any, e: Any) -> Any:
     return x
 
 
+def gatednet(g: mp.Graph, blocks: list[Block], x: Any, e: Any) -> Any:
+    """The GatedGCN with edge states of Dwivedi et al. 2020, without its batch norm."""
+
+    def message(block: Block, src: Any, dst: Any, edge: Any) -> Any:
+        score = block["gate"](mp.concat([src["x"], dst["x"], edge["e"]], axis=1))
+        state = edge["e"] + mp.relu(score)
+        return {"gate": mp.sigmoid(score), "value": block["value"](src["x"]), "e": state}
+
+    def gated_mean(msg: Any) -> Any:
+        return msg.reduce_sum(msg["gate"] * msg["value"]) / (msg.reduce_sum(msg["gate"]) + EPSILON)
+
+    for block in blocks:
+        msgs = g.send(partial(message, block), {"x": x}, edge_feat={"e": e})
+        x, e = x + mp.relu(block["own"](x) + g.recv(msgs, gated_mean)), msgs["e"]
+    return x
+
+
 def rgcn(g: mp.Graph, kind: Any, x: Any, w: Any) -> Any:
     """Schlichtkrull et al. 2018. w: (types, F, F)."""
 
@@ -141,4 +158,4 @@ def rgcn(g: mp.Graph, kind: Any, x: Any, w: Any) -> Any:
     return g.recv(g.send(message, {"x": x}, edge_feat={"kind": kind}), "mean")
 
 
-MODELS = {f.__name__: f for f in (meshgraphnet, egnn, schnet, painn, cgcnn)}
+MODELS = {f.__name__: f for f in (meshgraphnet, egnn, schnet, painn, cgcnn, gatednet)}

@@ -129,6 +129,15 @@ class Equations:
             x = self.nn.softplus(x + self.mean(self.nn.sigmoid(gate) * self.nn.softplus(core)))
         return x
 
+    def gatednet(self, blocks: Blocks, x: Array, e: Array) -> Array:
+        for block in blocks:
+            score = self.on_ends(block["gate"][0], x, e)
+            gate, value = self.nn.sigmoid(score), self.ops.linear(x, **block["value"][0])
+            mean = self.sum(gate * self.u(value)) / (self.sum(gate) + EPSILON)
+            x = x + self.nn.relu(self.ops.linear(x, **block["own"][0]) + mean)
+            e = e + self.nn.relu(score)
+        return x
+
     def rgcn(self, x: Array, w: Array) -> Array:
         """One batched product, over runs of edges that share a type."""
         runs = self.u(x).reshape(-1, _RUN, x.shape[1]) @ self.ops.take(w, self.graph["kind"])

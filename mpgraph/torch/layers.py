@@ -64,7 +64,7 @@ def fuse_layers(model: torch.nn.Module) -> None:
 
 def _class_for(layer: Any) -> type:
     """Torch's class for parametrizations stays the outermost, since torch takes it off again."""
-    own = type(layer)
+    own: Any = type(layer)
     if parametrize.is_parametrized(layer):
         [inner] = own.__bases__
         return type(
@@ -203,7 +203,7 @@ class FusedLayer:
 
     def _attention_width(self) -> int:
         """Scores are narrow, but are fused with messages that torch builds and then weights."""
-        width = getattr(self, "heads", 1), getattr(self, "out_channels", None)
+        width: Any = getattr(self, "heads", 1), getattr(self, "out_channels", None)
         return 2 * math.prod(width) if all(type(n) is int for n in width) else 0
 
     def _sizes(

@@ -386,7 +386,7 @@ def test_a_value_that_was_computed_for_a_detached_result_keeps_its_gradient():
     def loss(x, weight):
         mean = g.send(lambda src, dst, edge: mp.tanh(src @ weight), x).sum(0) / 40
         with mp.no_grad():
-            (mean[None] @ weight).numpy()
+            (mean.reshape(1, 3) @ weight).numpy()
         return mean * mean
 
     assert mp.gradcheck(loss, *arrays)
