@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 _MAX_SIZE = 2**31 - 1
@@ -38,5 +38,5 @@ def counts(what: str, value: Any) -> list[int]:
 
 
 def check_seconds(seconds: float) -> None:
-    if not 0 <= seconds < math.inf:
+    if not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
         raise ValueError(f"seconds is {seconds!r}; expected a finite number from 0 up.")

@@ -30,6 +30,8 @@ class Expected(NamedTuple):
 
 def tolerance(p: Problem) -> float:
     """A plain running sum may round once for each edge, which tells on a hub of 20,000 or more."""
+    if p.reducer == "max" and not p.backward:
+        return 0  # Nothing is rounded, and a hub's second largest value is close to its largest.
     longest = max(p.degree.max(), np.bincount(p.indices).max() * p.backward)
     rounding = float(longest * np.finfo(p.dtype).eps / 2)
     return min(max(TOLERANCE[p.dtype.name], rounding), 0.1)

@@ -25,11 +25,13 @@ def layer(
     g: Any,
     message_fn: Callable[[Any, Any, Any], Any],
     reduce_fn: Any,
-    node_feats: Any,
+    node_feats: Any = None,
     edge_feat: Any = None,
     *,
+    src_feat: Any = None,
+    dst_feat: Any = None,
     passes: str | Sequence[str] = "forward",
-    parameters: Iterable[mp.Tensor] = (),
+    parameters: mp.Tensor | Iterable[mp.Tensor] = (),
     threads: int | Sequence[int] | None = None,
     schedules: Mapping[str, int] | Sequence[Mapping[str, int]] = (),
     kernels: Any = (),
@@ -46,6 +48,8 @@ def layer(
         reduce_fn: As in `recv`.
         node_feats: As in `send`.
         edge_feat: As in `send`.
+        src_feat: As in `send`.
+        dst_feat: As in `send`.
         passes: "forward", and "backward", which also finds the gradients of the float features.
         parameters: Tensors that the functions use, whose gradients the backward pass finds too.
         threads: Thread counts; by default the current one.
@@ -56,25 +60,32 @@ def layer(
     """
     check_seconds(seconds)
     thread_counts = counts("threads", mp.get_num_threads() if threads is None else threads)
-    directions, parameters = choices("passes", passes, PASSES), list(parameters)
+    directions = choices("passes", passes, PASSES)
+    parameters = [parameters] if isinstance(parameters, mp.Tensor) else listed(parameters)
+    if not all(isinstance(x, mp.Tensor) for x in parameters):
+        raise TypeError("parameters must be Tensors, such as those of `module.parameters()`.")
+    if not hasattr(g, "send"):
+        raise TypeError(f"g is {g!r}; expected a graph.")
     about = statistics(g) | {"graph": "graph", "kind": "layer"}
     about["reducer"] = getattr(reduce_fn, "__name__", str(reduce_fn))
     stream = generator().bit_generator
     start = stream.state
+    named_features = {"src_feat": src_feat, "dst_feat": dst_feat, "edge_feat": edge_feat}
 
     def prepare(backward: bool) -> Call:
-        nodes, edges = _tensors(node_feats, backward), _tensors(edge_feat, backward)
+        nodes = _tensors(node_feats, backward)
+        others = _tensors(named_features, backward)
 
         def forward() -> list[Any]:
             stream.state = start  # Every call draws the same dropout masks.
-            return _leaves(g.recv(g.send(message_fn, nodes, edge_feat=edges), reduce_fn))
+            return _leaves(g.recv(g.send(message_fn, nodes, **others), reduce_fn))
 
         if not backward:
             return partial(_without_gradients, forward)
-        features = [x for x in _leaves([nodes, edges]) if x.requires_grad]
+        features = [x for x in _leaves([nodes, others]) if x.requires_grad]
         return _with_gradients(forward, [*features, *parameters])
 
-    edits = named(kernels, lambda path: Path(path).name)
+    edits = named(kernels, _file_name)
     contenders = scheduled("fused", prepare, [{}, *listed(schedules)])
     contenders |= {name: saved.edited(path, prepare) for name, path in edits.items()}
     contenders |= {x: Contender(prepare, partial(mp.backend, x)) for x in ("unfused", "numpy")}
@@ -102,6 +113,12 @@ def layer(
             "functions, shapes, dtypes and passes with which it was saved."
         )
     return Report.measured(rows)
+
+
+def _file_name(path: Any) -> str:
+    if not isinstance(path, str | PathLike):
+        raise TypeError(f"kernels has {path!r}; a layer takes only files from save_kernels.")
+    return Path(path).name
 
 
 def _trial(prepare: Callable[[bool], Call], backward: bool) -> Trial:

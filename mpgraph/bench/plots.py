@@ -75,9 +75,20 @@ def _telling_apart(rows: Rows, within: Sequence[str]) -> list[str]:
     return names
 
 
-def _panels(rows: Rows, within: Sequence[str]) -> dict[str, list[Any]]:
-    names = _telling_apart(rows, within)
+def _panels(rows: Rows, within: str) -> dict[str, list[Any]]:
+    fixed = _fixed_while_growing(rows) if within == "num_edges" else []
+    names = [*fixed, *_telling_apart(rows, [within, *fixed])]
     return tables.grouped(rows, lambda row: _title(row, names))
+
+
+def _fixed_while_growing(rows: Rows) -> list[str]:
+    """Two families of graphs get a panel each, even if they have no number of edges in common."""
+    return [
+        names[-1]
+        for names in (["graph"], ["graph", "num_nodes"])
+        if _distinct(rows, *names, "num_edges") > _distinct(rows, *names)
+        and _distinct(rows, names[-1]) > 1
+    ]
 
 
 def _grid(
@@ -146,7 +157,7 @@ def _curves(rows: Rows, axis: str) -> Figure:
             axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
             axes.set_xticks([], minor=True)
 
-    return _grid(rows, _panels(rows, [axis]), 2.8, panel)
+    return _grid(rows, _panels(rows, axis), 2.8, panel)
 
 
 def _times(rows: Rows) -> Figure:
@@ -169,13 +180,16 @@ def _times(rows: Rows) -> Figure:
             axes.axhspan(place - 0.5, place + 0.5, color="0.95", zorder=0)
         _plain_numbers(axes.xaxis)
 
-    return _grid(rows, _panels(rows, ["operation"]), 1.2 + 0.35 * len(operations), panel)
+    return _grid(rows, _panels(rows, "operation"), 1.2 + 0.35 * len(operations), panel)
 
 
 def _roofline(rows: Rows, roofs: Mapping[int, Mapping[str, float]]) -> Figure:
     rows = [row for row in rows if row.gflops_per_second and row.threads in roofs]
     if not rows:
-        raise ValueError("A roofline needs rows of mp.bench.run, whose bytes and FLOPs are known.")
+        raise ValueError(
+            "A roofline needs the bytes and FLOPs that mp.bench.run records, and these rows have "
+            "none. They are a layer's, or from an older version."
+        )
 
     def intensity(row: Any) -> float:
         return row.gflops_per_second / row.gb_per_second
@@ -198,7 +212,7 @@ def _roofline(rows: Rows, roofs: Mapping[int, Mapping[str, float]]) -> Figure:
         _plain_numbers(axes.xaxis)
         _plain_numbers(axes.yaxis)
 
-    return _grid(rows, _panels(rows, ["implementation"]), 3.8, panel)
+    return _grid(rows, _panels(rows, "implementation"), 3.8, panel)
 
 
 def _ratios(rows: Rows) -> Figure:

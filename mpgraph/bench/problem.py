@@ -15,8 +15,9 @@ KINDS = ("segment", "gather")
 PASSES = ("forward", "backward")
 LARGEST = 2  # Ordinary inputs and gradients lie between this and its negative.
 # The centre and the spread of the values that each group of the hard graph's nodes receives.
-# exp overflows at 1,000 in float64 too, and 1e20 is past the usual stand-ins for infinity.
-_HARD_VALUES = np.array([(-1e3, 1), (1e3, 1), (0, 1e3), (-1e20, 1e19), (1e20, 1e19), (0, 1)])
+# exp overflows at 1,000 in float64 too, and 1e35 is past the usual stand-ins for infinity.
+_HARD_VALUES = np.array([(-1e3, 1), (1e3, 1), (0, 1e3), (-1e35, 1e34), (1e35, 1e34), (0, 1)])
+_HUB_VALUES = np.array([(-1e3, 1), (0, 1)])  # A kernel may have separate code for hubs.
 _GROUP, _HUB_DEGREE = 20, 5000
 
 
@@ -66,18 +67,22 @@ class Problem:
         return aligned(values.take(places, mode="wrap"))
 
     def hard(self) -> "Problem":
-        """The same reduction on empty rows, a hub, and rows that are hugely negative or positive.
+        """The same reduction on empty rows, hubs, and rows that are hugely negative or positive.
 
         A node receives from its own group only, so that all of its messages have one size.
         """
-        rng, hub = np.random.default_rng(0), _GROUP * len(_HARD_VALUES)
-        dst = np.arange(hub).repeat(np.arange(hub) % _GROUP)
+        rng, small = np.random.default_rng(0), _GROUP * len(_HARD_VALUES)
+        dst = np.arange(small).repeat(np.arange(small) % _GROUP)
         src = dst - dst % _GROUP + rng.integers(_GROUP, size=len(dst))
-        spokes = [(hub + i, hub) for i in range(_HUB_DEGREE)]
+        low_hub, plain_hub = small, small + _HUB_DEGREE
+        spokes = [(hub + i, hub) for hub in (low_hub, plain_hub) for i in range(_HUB_DEGREE)]
         edges = np.concatenate([np.column_stack([src, dst]), spokes])
         hard = replace(self, graph=by_destination(Graph(edges)))
+        groups = [_HARD_VALUES.repeat(_GROUP, axis=0), _HUB_VALUES.repeat(_HUB_DEGREE, axis=0)]
         nodes = np.arange(len(hard.x)) if self.kind == "gather" else hard.segment_ids
-        centre, spread = _HARD_VALUES.take(nodes // _GROUP, axis=0, mode="clip").T
+        centre, spread = np.concatenate(groups)[nodes].T
+        # One hub's first message and the other's last are the largest, so a max needs both ends.
+        hard.x[hard.indices[[hard.indptr[low_hub], -1]]] = LARGEST + 1
         hard.x[...] = centre[:, None] + spread[:, None] * hard.x
         return hard
 

@@ -90,7 +90,7 @@ def run(
     baselines = choices("baselines", baselines, tuple(BASELINES)) if baselines else []
     thread_counts = counts("threads", get_num_threads() if threads is None else threads)
     contenders = _built_in(baselines, listed(schedules))
-    own, required = _own(kernels, next(iter(reducers.values())), contenders)
+    own, labels = _own(kernels, next(iter(reducers.values())), contenders)
     contenders |= own
     axes = (
         counts("widths", widths),
@@ -126,9 +126,10 @@ def run(
             saved.save(with_mpgraph(problem), title, save_kernels)
     if not rows:
         raise ValueError("The reducer has no `grad`, so there is no backward pass to time.")
-    for label in required.difference(row.implementation for row in rows):
+    timed = {row.implementation for row in rows}
+    if idle := [name for name in labels if not labels[name] & timed]:
         raise ValueError(
-            f"The kernel {label!r} computes none of the chosen cases. A function needs a "
+            f"The kernel {idle[0]!r} computes none of the chosen cases. A function needs a "
             "`.backward` for the backward pass, and must not return NotImplemented for every "
             "reducer. The gallery's are forward sums and softmaxes. A saved kernel needs the "
             "kind, reducer, pass, width and dtype in its first line."
@@ -211,28 +212,32 @@ def _built_in(baselines: list[str], schedules: list[Any]) -> dict[str, Contender
 
 def _own(
     kernels: Any, first_reducer: Any, taken: Mapping[str, Any]
-) -> tuple[dict[str, Contender], set[str]]:
-    """The contenders for `kernels`, and the labels of those that must get a row."""
-    contenders, required = {}, set()
+) -> tuple[dict[str, Contender], dict[str, set[str]]]:
+    """The contenders for `kernels`, and the labels that each name stands for."""
+    contenders: dict[str, Contender] = {}
+    labels: dict[str, set[str]] = {}
     for name, kernel in named(kernels, _name_of_kernel).items():
+        found, whose = {name: kernel}, "yours"
         if isinstance(kernel, str) and not kernel.endswith(".py"):
             from mpgraph.bench.gallery import GALLERY
 
             choices("kernels", kernel, ("gallery", *GALLERY))
-            if kernel == "gallery":
-                for each, function in GALLERY.items():
-                    contenders[each] = Contender(partial(with_kernel, function, first_reducer))
-                continue
-            kernel = GALLERY[kernel]
-        label = f"{name} (yours)" if name in taken or name in contenders else name
-        if isinstance(kernel, str | PathLike):
-            contenders[label] = saved.edited(kernel, with_mpgraph)
-        elif callable(kernel):
-            contenders[label] = Contender(partial(with_kernel, kernel, first_reducer))
-        else:
-            raise TypeError(f"kernels has {kernel!r}; expected a function(indptr, indices, x).")
-        required.add(label)
-    return contenders, required
+            found = GALLERY if kernel == "gallery" else {name: GALLERY[kernel]}
+            whose = "gallery"
+        labels[name] = set()
+        for title, each in found.items():
+            label = f"{title} ({whose})" if title in taken or title in contenders else title
+            contenders[label] = _contender(each, first_reducer)
+            labels[name].add(label)
+    return contenders, labels
+
+
+def _contender(kernel: Any, first_reducer: Any) -> Contender:
+    if isinstance(kernel, str | PathLike):
+        return saved.edited(kernel, with_mpgraph)
+    if not callable(kernel):
+        raise TypeError(f"kernels has {kernel!r}; expected a function(indptr, indices, x).")
+    return Contender(partial(with_kernel, kernel, first_reducer))
 
 
 def _name_of_kernel(kernel: Any) -> str:

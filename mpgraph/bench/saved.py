@@ -49,6 +49,7 @@ def edited(path: str | PathLike, prepare: Callable[[Any], Call | None]) -> Conte
 
     def where_it_applies(problem: Any) -> Call | None:
         call = prepare(problem)
-        return call if call and any(x.key in source for x in _kernels_of(call)) else None
+        applies = call and any(f"def {x.key}(" in source for x in _kernels_of(call))
+        return call if applies else None
 
     return Contender(where_it_applies, partial(choosing, edited=source))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import mpgraph as mp
+from mpgraph.bench.arguments import named
 from mpgraph.bench.check import TOLERANCE
 from mpgraph.bench.contenders import BASELINES
 from mpgraph.bench.graphs import GRAPHS, ORDERS
@@ -68,13 +69,18 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("--plot-kind needs --plot FILE.")
     if args.two_way and not args.edges:
         raise ValueError("--two-way needs --edges FILE.")
+    choices = list(given(args, ("graphs", "edges", "reducers", "kernel", *_PASSED_ON)))
+    if choices and (args.load or args.compare):
+        flag = choices[0].replace("_", "-")
+        raise ValueError(f"--load and --compare time nothing, so --{flag} has no effect.")
     if args.compare:
         if args.plot or args.save or args.json or args.csv:
             raise ValueError("--compare prints a table; to save or plot one run, use --load.")
         print(mp.bench.compare(*args.compare))
         return 0
-    kernel_files = [spec.rpartition(":")[0] or spec for spec in args.kernel or []]
-    inputs = [*(args.edges or []), *kernel_files, *filter(None, [args.load])]
+    specs = [*(args.kernel or []), *(args.reducers or [])]
+    sources = [spec.rpartition(":")[0] or spec for spec in specs]
+    inputs = [*(args.edges or []), *sources, *filter(None, [args.load])]
     check_outputs(filter(None, [args.plot, args.save]), inputs)
     if args.plot:
         check_plot(args.plot)
@@ -101,7 +107,9 @@ def measure(args: argparse.Namespace) -> mp.bench.Report:
     with contextlib.redirect_stdout(sys.stderr):  # A kernel's prints must not spoil the JSON.
         if args.reducers:
             options["reducers"] = list(map(load_reducer, args.reducers))
-        return mp.bench.run(kernels=list(map(load_kernel, args.kernel or [])), **options)
+        specs = named(args.kernel or [], lambda spec: Path(spec).name.rpartition(":")[2])
+        kernels = {name: load_kernel(spec) for name, spec in specs.items()}
+        return mp.bench.run(kernels=kernels, **options)
 
 
 def parse_schedule(text: str) -> dict[str, int]:

@@ -7,15 +7,25 @@ import mpgraph as mp
 from mpgraph.bench.problem import KINDS
 from tests.bench.plain import SUM, by_rows, my_sum, run, softmax
 
+
+def unshifted(x):
+    return np.exp(x) / np.exp(x).sum(0)
+
+
 FAULTS = {
     "a hub's weights are 0": ("softmax", lambda x: softmax(x) * (len(x) < 2000)),
     "a hub's weights are equal": ("softmax", lambda x: softmax(x * (len(x) < 2000))),
-    "no maximum": ("softmax", lambda x: np.exp(x) / np.exp(x).sum(0)),
+    "no maximum": ("softmax", unshifted),
     "the first as the maximum": ("softmax", lambda x: np.exp(x - x[0]) / np.exp(x - x[0]).sum(0)),
     "clipped scores": ("softmax", lambda x: softmax(x.clip(-80, 80))),
     "a max from -3": ("max", lambda x: x.max(0, initial=-3)),
     "a max from -1e9": ("max", lambda x: x.max(0, initial=-1e9)),
     "a max of the first 1,024": ("max", lambda x: x[:1024].max(0)),
+    "a max from -1e30": ("max", lambda x: x.max(0, initial=-1e30)),
+    "a hub's max from 0": ("max", lambda x: x.max(0, initial=0 if len(x) > 2000 else None)),
+    "a max without a hub's first": ("max", lambda x: x[-4999:].max(0)),
+    "a max without a hub's last": ("max", lambda x: x[:4999].max(0)),
+    "no maximum at a hub": ("softmax", lambda x: unshifted(x) if len(x) > 2000 else softmax(x)),
     "a hub's last edge is lost": ("sum", lambda x: x[:4999].sum(0)),
     "a hub's mean is 0": ("mean", lambda x: x.mean(0) * (len(x) < 2000)),
 }
@@ -73,8 +83,17 @@ def test_a_running_sum_over_a_huge_hub_is_timed_and_its_error_shown():
 
 def test_the_error_is_a_column():
     def kernel(*inputs):
+        return by_rows(lambda x: x.sum(0, float) * 1.0003, *inputs)
+
+    report = run(kernels=kernel, **SUM)
+    assert report.rows[1].error == pytest.approx(3e-4, rel=1e-2)
+    assert [line.split()[-1] for line in str(report).splitlines()[-3::2]] == ["error", "3e-04"]
+
+
+def test_a_max_is_exact():
+    def kernel(*inputs):
         return by_rows(lambda x: x.max(0) * 1.0003, *inputs)
 
-    report = run(kernels=kernel, **SUM | {"reducers": "max"})
-    assert [row.error for row in report.rows] == pytest.approx([0, 3e-4], rel=1e-2)
-    assert [line.split()[-1] for line in str(report).splitlines()[-3:]] == ["error", "0", "3e-04"]
+    ours, theirs = run(kernels=kernel, **SUM | {"reducers": "max"}).rows
+    assert ours.error == 0
+    assert theirs.fault.startswith("wrong")

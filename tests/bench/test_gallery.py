@@ -36,3 +36,7 @@ def test_kernels_are_chosen_by_name_and_run_on_their_own_reducer(monkeypatch):
     assert names("gallery", "softmax") == ["mpgraph", "three_pass", "online"]
     with pytest.raises(ValueError, match="'online' computes none"):
         names("online", "sum")
+    with pytest.raises(ValueError, match="'gallery' computes none"):
+        names("gallery", "max")
+    copied = {"online": gallery.GALLERY["online"], "gallery": "gallery"}
+    assert names(copied, "softmax") == ["mpgraph", "online", "three_pass", "online (gallery)"]

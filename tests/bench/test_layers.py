@@ -69,3 +69,19 @@ def test_backward_with_dropout_leaves_the_users_state_alone():
     assert [(row.operation, row.fault) for row in rows] == [("layer attend + backward", None)] * 4
     assert mp.get_rng_state() == state
     assert linear.weight.grad is None
+
+
+def test_a_bipartite_layer():
+    g, x = mp.BiGraph([(0, 1), (2, 1)], 3, 2), np.ones((3, 4), np.float32)
+    options = {"src_feat": x, "dst_feat": x[:2], "passes": "backward", "seconds": 0}
+    rows = mp.bench.layer(g, lambda src, dst, edge: src * dst, "sum", **options).rows
+    assert [row.fault for row in rows] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"kernels": len}, "only files"), ({"parameters": [np.ones(2)]}, "must be Tensors")],
+)
+def test_arguments_of_the_wrong_type(options, message):
+    with pytest.raises(TypeError, match=message):
+        layer(**options)

@@ -8,6 +8,7 @@ import pytest
 
 import mpgraph as mp
 from mpgraph.bench import Report, Result, roofs
+from tests.bench.plain import SUM, run
 
 ROW = Result("g", 10, 100, 8, "float32", 1, "gather", "sum", False, "mpgraph")
 ROW = replace(ROW, seconds=2e-3, spread_seconds=1e-3, low_seconds=1.8e-3)
@@ -125,3 +126,16 @@ def test_ratios_are_bars_from_1(drawing):
 def test_a_plot_that_cannot_be_drawn_says_why(kind, message, drawing):
     with pytest.raises(ValueError, match=message):
         report({}).plot(kind=kind)
+
+
+@pytest.mark.parametrize(
+    ("graphs", "degrees", "titles"),
+    [
+        (["uniform"], 2, [""]),
+        (["uniform"], [2, 3], ["9 nodes", "16 nodes"]),
+        (["uniform", "grid"], 2, ["uniform", "grid"]),
+    ],
+)
+def test_a_curve_against_size_follows_one_family_of_graphs(graphs, degrees, titles):
+    figure = run(graphs, num_nodes=[9, 16], degrees=degrees, **SUM).plot(kind="size")
+    assert [axes.get_title() for axes in figure.axes] == titles

@@ -16,6 +16,8 @@ def right(indptr, indices, x):
 
 def wrong(indptr, indices, x):
     return -right(indptr, indices, x)
+
+wrong.__name__ = "inner"  # As from a decorator.
 """
 
 
@@ -59,7 +61,8 @@ def test_a_table_for_the_bundled_data_set(capsys):
         (["--reducers", "mine.py:right"], "no Reducer 'right'"),
         (["--reducers", "median"], "sum, mean"),
         (["--two-way"], "needs --edges"),
-        (["--load", "edges.csv"], "not a run"),
+        (["--load", "old.json"], "--reducers has no effect"),
+        (["--reducers", "mine.py:length", "--save", "mine.py"], "would be overwritten"),
         (["--kernel", "mine.py:right", "--save", "mine.py"], "would be overwritten"),
         (["--threads", "0"], "threads is [0]"),
         (["--plot", "absent/times.png"], "folder is missing"),
@@ -68,6 +71,11 @@ def test_a_table_for_the_bundled_data_set(capsys):
 def test_bad_input(arguments, message, capsys):
     assert main([*QUICK, *arguments]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_loading_what_is_not_a_run(capsys):
+    assert main(["bench", "--load", "edges.csv"]) == 2
+    assert "not a run" in capsys.readouterr().err
 
 
 def test_a_kernel_that_is_never_called_is_an_error(capsys):
