@@ -15,6 +15,7 @@ from mpgraph.teaching import layout
 
 MAX_NODES, MAX_EDGES = 300, 2000
 RADIUS = 16  # A node's, in points, where there is room.
+LEAST_RADIUS = 1 / 75  # As a share of the drawing's size. Crowded nodes overlap but stay visible.
 LARGEST = 10, 7  # A figure's size in inches.
 MOST_LABELS = 40  # More numbers than this on the edges would hide each other.
 CENTRED = {"ha": "center", "va": "center_baseline"}
@@ -55,7 +56,9 @@ class Drawing:
             self.points = layout.place(edges, len(nodes))
         else:
             self.points = layout.given_points(positions, named.names, nodes)
-        self.radius = layout.node_radius(edges, self.points)
+        # By area and not by the longer side, so that nodes in a long row do not cover their edges.
+        least = LEAST_RADIUS * math.sqrt(np.ptp(self.points, axis=0).prod())
+        self.radius = max(layout.node_radius(edges, self.points), least)
         self.curves = layout.route(edges, self.points, self.radius)
         self.sides = layout.free_sides(edges, self.points, self.curves)
         self.zoom = 1.0  # Below 1 if the panels had to shrink to fit.
@@ -98,8 +101,9 @@ class Drawing:
 
     def draw_nodes(self, axes: Any, colours: Sequence[Any], tags: Sequence[str] = ()) -> None:
         """A circle always holds the node's name, and a tag on its rim holds its value."""
+        rim = max(self.zoom, 0.6)
         for point, colour, name in zip(self.points, colours, self.names):
-            axes.add_patch(Circle(point, self.radius, fc=colour, ec=INK, lw=self.zoom, zorder=3))
+            axes.add_patch(Circle(point, self.radius, fc=colour, ec=INK, lw=rim, zorder=3))
             if self.zoom > 0.3:
                 size = min(12, 42 / max(len(name), 1)) * self.zoom**0.7
                 axes.text(*point, name, size=size, color=ink_on(colour), zorder=4, **CENTRED)

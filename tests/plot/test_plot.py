@@ -68,6 +68,15 @@ def test_rounds_share_positions_and_colours():
     assert tuple(before[0].center) == tuple(after[0].center) == (1, 3)
 
 
+def test_crowded_nodes_stay_visible():
+    rng = np.random.default_rng(0)
+    points = np.vstack([rng.normal(0, 0.01, (50, 2)), rng.random((10, 2))])
+    figure = mp.plot.graph(mp.Graph.from_points(points, k=2), positions=points)
+    figure.draw_without_rendering()
+    circle = patches(figure.axes[0], Circle)[0]
+    assert circle.get_window_extent().width / figure.dpi > 0.15  # Inches.
+
+
 def test_the_receptive_field_follows_edges_backwards():
     names = ["the node itself (1)", "1 hop (1)", "2 hops (1)", "out of reach (1)"]
     figure = mp.plot.receptive_field(PATH, 2, hops=10**9)
