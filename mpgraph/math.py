@@ -67,21 +67,32 @@ def segment_pool(
     return reduce_now(_as_edges(data, _segments(segment_ids, num_segments)), "dst", pool_type)
 
 
-def _segment_reducer(how: str) -> Any:
-    def reducer(
-        data: Any, segment_ids: Any, name: Any = None, *, num_segments: int | None = None
-    ) -> Tensor:
-        return segment_pool(data, segment_ids, how, num_segments=num_segments)
-
-    reducer.__name__ = reducer.__qualname__ = f"segment_{how}"
-    reducer.__doc__ = f'`segment_pool` with "{how}".'
-    return reducer
+def segment_sum(
+    data: Any, segment_ids: Any, name: Any = None, *, num_segments: int | None = None
+) -> Tensor:
+    """`segment_pool` with "sum"."""
+    return segment_pool(data, segment_ids, "sum", num_segments=num_segments)
 
 
-segment_sum = _segment_reducer("sum")
-segment_mean = _segment_reducer("mean")
-segment_max = _segment_reducer("max")
-segment_min = _segment_reducer("min")
+def segment_mean(
+    data: Any, segment_ids: Any, name: Any = None, *, num_segments: int | None = None
+) -> Tensor:
+    """`segment_pool` with "mean"."""
+    return segment_pool(data, segment_ids, "mean", num_segments=num_segments)
+
+
+def segment_max(
+    data: Any, segment_ids: Any, name: Any = None, *, num_segments: int | None = None
+) -> Tensor:
+    """`segment_pool` with "max"."""
+    return segment_pool(data, segment_ids, "max", num_segments=num_segments)
+
+
+def segment_min(
+    data: Any, segment_ids: Any, name: Any = None, *, num_segments: int | None = None
+) -> Tensor:
+    """`segment_pool` with "min"."""
+    return segment_pool(data, segment_ids, "min", num_segments=num_segments)
 
 
 def segment_softmax(data: Any, segment_ids: Any) -> Tensor:

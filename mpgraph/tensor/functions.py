@@ -24,27 +24,76 @@ def _call(function: Callable[..., Any], *args: Any) -> Tensor:
     return function(*args[:first], as_tensor(args[first]), *args[first + 1 :])
 
 
-def _public(op: ops.Op, doc: str) -> Callable[[Any], Tensor]:
-    def function(x: Any) -> Tensor:
-        return _call(op, x)
-
-    function.__name__ = function.__qualname__ = op.name
-    function.__doc__ = doc
-    return takes_torch(function)
+@takes_torch
+def exp(x: Any) -> Tensor:
+    """e to the power of x."""
+    return _call(ops.exp, x)
 
 
-exp = _public(ops.exp, "e to the power of x.")
-log = _public(ops.log, "The natural logarithm.")
-sqrt = _public(ops.sqrt, "The square root.")
-abs = _public(ops.absolute, "The absolute value, with gradient 0 at 0.")
-sin = _public(ops.sin, "The sine.")
-cos = _public(ops.cos, "The cosine.")
-tanh = _public(ops.tanh, "The hyperbolic tangent.")
-sigmoid = _public(ops.sigmoid, "1 / (1 + exp(-x)).")
-relu = _public(ops.relu, "max(x, 0), with gradient 0 at 0.")
-gelu = _public(ops.gelu, "x times the standard normal distribution function of x.")
-silu = _public(ops.silu, "x * sigmoid(x).")
-softplus = _public(ops.softplus, "log(1 + exp(x)).")
+@takes_torch
+def log(x: Any) -> Tensor:
+    """The natural logarithm."""
+    return _call(ops.log, x)
+
+
+@takes_torch
+def sqrt(x: Any) -> Tensor:
+    """The square root."""
+    return _call(ops.sqrt, x)
+
+
+@takes_torch
+def abs(x: Any) -> Tensor:
+    """The absolute value, with gradient 0 at 0."""
+    return _call(ops.absolute, x)
+
+
+@takes_torch
+def sin(x: Any) -> Tensor:
+    """The sine."""
+    return _call(ops.sin, x)
+
+
+@takes_torch
+def cos(x: Any) -> Tensor:
+    """The cosine."""
+    return _call(ops.cos, x)
+
+
+@takes_torch
+def tanh(x: Any) -> Tensor:
+    """The hyperbolic tangent."""
+    return _call(ops.tanh, x)
+
+
+@takes_torch
+def sigmoid(x: Any) -> Tensor:
+    """1 / (1 + exp(-x))."""
+    return _call(ops.sigmoid, x)
+
+
+@takes_torch
+def relu(x: Any) -> Tensor:
+    """max(x, 0), with gradient 0 at 0."""
+    return _call(ops.relu, x)
+
+
+@takes_torch
+def gelu(x: Any) -> Tensor:
+    """x times the standard normal distribution function of x."""
+    return _call(ops.gelu, x)
+
+
+@takes_torch
+def silu(x: Any) -> Tensor:
+    """x * sigmoid(x)."""
+    return _call(ops.silu, x)
+
+
+@takes_torch
+def softplus(x: Any) -> Tensor:
+    """log(1 + exp(x))."""
+    return _call(ops.softplus, x)
 
 
 @takes_torch
