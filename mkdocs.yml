@@ -4,6 +4,13 @@ site_description: Message passing on graphs, fused into Numba kernels
 
 theme:
   font: false  # The reader's own fonts, so that a page asks no other server for anything.
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: {icon: lucide/sun, name: Switch to dark mode}
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: {icon: lucide/moon, name: Switch to light mode}
   features:
     - content.code.copy
     - navigation.footer
