@@ -31,7 +31,7 @@ def seed(n: int) -> None:
 
 
 def get_rng_state() -> dict[str, Any]:
-    """Where the random stream stands, and those of later forks, as plain numbers to save."""
+    """The state of mpgraph's random numbers, to save. It also covers processes forked later."""
     global _fork_numbers
     forks = next(_fork_numbers)
     _fork_numbers = itertools.count(forks)  # Reading a counter advances it.

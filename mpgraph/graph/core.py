@@ -99,7 +99,7 @@ class GraphCore(MessagePassing, GraphBase):
 
     @property
     def edge_ids(self) -> np.ndarray:
-        """Of a sampler's hop, each edge's id in the whole graph; -1 for a loop added since."""
+        """Each edge's id in the graph that this one was sampled from; -1 for a loop added later."""
         if self.topology.sample is None:
             raise AttributeError("Only a sampler's hop has edge_ids; this is a graph of its own.")
         return self.topology.sample.edge_ids().copy()

@@ -100,7 +100,7 @@ class Graph(GraphCore):
         return map(self._answer, node_batches(np.arange(self.num_nodes), batch_size, shuffle))
 
     def add_self_loops(self, fill: float = 1) -> Self:
-        """A new graph with a loop appended for each node that lacks one, its features `fill`."""
+        """A new graph with a loop at each node that lacks one. New edges' features are `fill`."""
         src, dst = self.topology.ids.values()
         lacks_loop = np.ones(self.num_nodes, bool)
         lacks_loop[src[src == dst]] = False
@@ -117,7 +117,7 @@ class Graph(GraphCore):
         return looped
 
     def to_undirected(self) -> Self:
-        """A new graph with each missing reverse edge appended, with the features of its twin."""
+        """A new graph with each missing edge v->u appended. It gets the features of u->v."""
         src, dst = self.topology.ids.values()
         lonely = edges_without_reverse(src, dst)
         rows = np.concatenate([np.arange(self.num_edges), lonely])
@@ -257,7 +257,10 @@ class Graph(GraphCore):
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> Self:
-        """Each nonzero `matrix[u, v]` is an edge u->v; `edge_feat["weight"]`, `[E, 1]`, has it."""
+        """An edge u->v for each nonzero `matrix[u, v]`.
+
+        The values go to `edge_feat["weight"]`, which has the shape `[E, 1]`.
+        """
         edges, (rows, columns), edge_feat = convert.edges_of_matrix(matrix)
         if rows != columns:
             raise ValueError(

@@ -170,7 +170,7 @@ class HeterGraph(GraphBase):
 
     @property
     def edge_ids(self) -> dict[Any, np.ndarray]:
-        """Of a sampled hop, `Graph.edge_ids` for each edge type."""
+        """`Graph.edge_ids` for each edge type. Only a subgraph from a sampler has them."""
         return {key: graph.edge_ids for key, graph in self._graphs.items()}
 
     def nodes_by_type(self, n_type: Any = None) -> np.ndarray:

@@ -130,9 +130,9 @@ class MessagePassing:
 
         Args:
             msgs: What `send` returned, or any array with a row for each edge.
-            reduce_fn: A function of a `Message`; or "sum", "mean", "max", "min", "prod", "softmax"
-                or an `mp.Reducer`, which take a bare message or a mapping of one entry. "softmax"
-                gives a weight per edge.
+            reduce_fn: A function of a `Message`, an `mp.Reducer`, or one of the names "sum",
+                "mean", "max", "min", "prod" and "softmax". With a name or a `Reducer`, `msgs` must
+                be one edge value or a mapping with one entry. "softmax" gives a weight per edge.
             recv_mode: "dst" groups the edges by their destination, and "src" by their source.
             fill: What a node gets if it receives nothing.
             msg: PGL's name for `msgs`.
@@ -194,9 +194,10 @@ class MessagePassing:
         reduce_op: str | Reducer = "sum",
         out_size: int | None = None,
     ) -> Tensor:
-        """As `send_recv`, of `feature[u]` "add", "sub", "mul" or "div" `edge_feature[e]`.
+        """As `send_recv`, but the message on the edge e is `feature[u] + edge_feature[e]`.
 
-        The feature axes of the two line up from the right.
+        A `message_op` of "sub", "mul" or "div" replaces the +. The axes after the first broadcast
+        as in NumPy, so `[N, H, F]` goes with `[E, F]`.
         """
         if is_torch(feature) or is_torch(edge_feature):
             given = feature, edge_feature, message_op, reduce_op, out_size
@@ -209,9 +210,10 @@ class MessagePassing:
         return self._reduced(combined(message_op, source, edge), reduce_op, out_size)
 
     def send_uv(self, src_feature: Any, dst_feature: Any, message_op: str = "add") -> Tensor:
-        """The edge value `src_feature[u]` "add", "sub", "mul" or "div" `dst_feature[v]`.
+        """`src_feature[u] + dst_feature[v]` for each edge u->v, as an edge value.
 
-        The feature axes of the two line up from the right.
+        A `message_op` of "sub", "mul" or "div" replaces the +. The axes after the first broadcast
+        as in NumPy, so `[N, H, F]` goes with `[N, F]`.
         """
         src = on_edges(src_feature, self.topology, "src", "src_feature", "src_feature")
         dst = on_edges(dst_feature, self.topology, "dst", "dst_feature", "dst_feature")

@@ -23,7 +23,9 @@ def grad(
     grad_outputs: Any = None,
     create_graph: bool = False,
 ) -> tuple[Tensor, ...]:
-    """The gradient of the sum of all `output * grad_output` by each input. No `.grad` changes.
+    """The gradient of the outputs with respect to each input, in a tuple. No `.grad` changes.
+
+    More exactly, it is the gradient of the sum of all `output * grad_output`.
 
     Args:
         outputs: A Tensor, or several.
@@ -89,7 +91,7 @@ def _own_copy(gradient: np.ndarray) -> np.ndarray:
 def checkpoint(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """`fn(*args)`, keeping only its results. `backward` computes the rest again, to save memory.
 
-    `fn` itself is called once: what runs again is the graph that it left, dropout masks included.
+    `fn` itself is called once: its recorded operations run again, with the same dropout masks.
     """
     compute([x.node for x in _tensors_in((args, kwargs)) if type(x) is Tensor])
     start = next(clock)

@@ -51,7 +51,7 @@ def no_grad() -> Iterator[None]:
 
 
 class Tensor(ArrayLike):
-    """An array with a gradient. `Tensor(data)` copies `data` unless nobody can write to it.
+    """An array with a gradient. `Tensor(data)` copies `data` if it could change later.
 
     Attributes:
         grad: What `backward` has added up for a Tensor made with `requires_grad=True`: a NumPy
@@ -125,6 +125,7 @@ class Tensor(ArrayLike):
         return self.data
 
     def item(self) -> Any:
+        """The only element, as a Python number."""
         return self.data.item()
 
     def tolist(self) -> Any:
@@ -171,7 +172,12 @@ class Tensor(ArrayLike):
             _retained[id(self)] = self
 
     def backward(self, grad: Any = None, *, create_graph: bool = False) -> None:
-        """Add the gradient of `(self * grad).sum()` to the `.grad` of every leaf behind it."""
+        """Add this Tensor's gradient to the `.grad` of the Tensors that it was computed from.
+
+        Only parameters and Tensors made with `requires_grad=True` get one; see also `retain_grad`.
+        With `grad`, it is the gradient of `(self * grad).sum()`. `create_graph=True` raises: for
+        second derivatives, use `mp.grad`.
+        """
         if create_graph or (isinstance(grad, Tensor) and grad.requires_grad):
             raise NotImplementedError(
                 "Second derivatives do not go through .grad, which is a plain NumPy array. "
