@@ -40,8 +40,9 @@ def with_other_header(table: Table, header: bool | None, nodes: Sequence[str]) -
         table = table.from_row(1)
     if is_array(table):
         raise ValueError(
-            f"{table.path} may be an adjacency matrix or a [2, E] array, not a row for each edge. "
-            f"In Python, use mp.Graph.from_scipy or from_edge_index. If it lists edges: {NAME_THEM}"
+            f"{table.path} may be an adjacency matrix, a table of each node's neighbours or a "
+            "[2, E] array, not a row for each edge. In Python, use from_scipy of mp.Graph or "
+            f"mp.BiGraph, or from_edge_index. If it lists edges: {NAME_THEM}"
         )
     header = may_have_header and (header or is_header(table, nodes))
     if header is None:

@@ -16,6 +16,7 @@ from mpgraph.io.table import Table
 
 AS_CSV = "Save the table as CSV in UTF-8, or as Parquet."
 FROM_NETWORKX = "Read it with NetworkX, and pass the graph to mp.Graph.from_networkx."
+TGF_MARK = re.compile(rb"\n#[ \t]*\r?\n")
 OTHER_FORMATS = [  # How the file begins, below any comments; what it is; what to do.
     (rb"PK\x03\x04|\xd0\xcf\x11\xe0", "an xlsx or xls workbook, or a ZIP archive", AS_CSV),
     (rb"\x93NUMPY|\x80[\x02-\x05]", "a NumPy file or a pickle", "Pass its edges to mp.Graph."),
@@ -55,7 +56,27 @@ def read_table(path: str | PathLike, lone_column: str | None = None) -> Table:
     for start, name, advice in OTHER_FORMATS:
         if re.match(rb"([#%].*\n|\s)*?(?:" + start + b")", head, re.IGNORECASE | re.MULTILINE):
             raise ValueError(f"{path} is {name}, which mpgraph does not read. {advice}")
-    return read_delimited(path, as_utf8(path, data), lone_column)
+    text = as_utf8(path, data)
+    if is_tgf(text):
+        raise ValueError(
+            f"{path} is a TGF file, which mpgraph does not read: it lists nodes above its line "
+            "'#'. Save the edges below that line as a file of their own."
+        )
+    return read_delimited(path, text, lone_column)
+
+
+def is_tgf(text: bytes) -> bool:
+    """Whether a lone # divides rows of a node and its label from edges between those nodes."""
+    # Stopping at the last # spares a search through all of a large file.
+    mark = TGF_MARK.search(text, 0, text.rfind(b"#") + 100)
+    if not mark:
+        return False
+    nodes = [row for line in text[: mark.start()].splitlines() if (row := line.split())]
+    edges = [row for line in text[mark.end() :].split(b"\n", 100)[:100] if (row := line.split())]
+    ids = {row[0] for row in nodes}
+    are_edges = 2 * sum(row[1] in ids for row in nodes if row[1:2] not in ([], row[:1])) > len(ids)
+    are_known = all(len(row) > 1 and ids.issuperset(row[:2]) for row in edges)
+    return len(ids) == len(nodes) and not are_edges and bool(edges) and are_known
 
 
 def as_utf8(path: Path, data: bytes) -> bytes:

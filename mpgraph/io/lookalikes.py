@@ -22,7 +22,7 @@ NO_ID = r"[\d.]+[\s,|][\s\d.,|]*|.*[,;:]|\(.*,.*\)|<\w+|[-=<>]{2,}"
 
 
 def is_array(table: Table) -> bool:
-    """Whether it may be an adjacency matrix or a [2, E] array, with or without labels."""
+    """Whether it may be an adjacency matrix, a table of neighbours or a [2, E] array."""
     rows = table.head()
     if not any(row[-1] for row in rows):  # After a trailing separator.
         rows = [row[:-1] for row in rows]
@@ -43,7 +43,38 @@ def is_array(table: Table) -> bool:
         return height == 3 and (is_binary or has_no_loops or rows == list(zip(*rows)))
     holds_numbers = all(is_number(cell.replace(",", ".") or "0") for cell in inner)
     zeros = sum(all(re.fullmatch(ZERO, cell) for cell in row[:2]) for row in rows)
-    return is_binary or 2 * zeros > len(rows) or (holds_numbers and height <= width + 1)
+    if is_binary or 2 * zeros > len(rows) or (holds_numbers and height <= width + 1):
+        return True
+    return has_like_columns(table.names if table.has_header else (), rows)
+
+
+def has_like_columns(names: Sequence[str], rows: Rows) -> bool:
+    """Whether most later columns hold the same sort of numbers as the first two.
+
+    An array's columns are all of one sort. An edge's weight and time are unlike its ends: they
+    have fractions, another range or far fewer values, or they are in order.
+    """
+    if not names and not any(map(is_number, rows[0])):
+        names, rows = rows[0], rows[1:]
+    if len(set(map(shape, names))) > 1 or not all(is_number(cell) for row in rows for cell in row):
+        return False
+    columns = np.array(rows, float).T
+    if not np.isfinite(columns).all():
+        return False
+    ends, later = columns[:2], columns[2:]
+    low, high = ends.min(), ends.max()
+    variety = max(len(set(end)) for end in ends)
+
+    def is_like_ends(column: np.ndarray) -> bool:
+        shared_range = min(high, column.max()) - max(low, column.min())
+        return bool(
+            (column % 1).any() == (ends % 1).any()
+            and 4 * shared_range >= max(high, column.max()) - min(low, column.min())
+            and 2 * len(set(column)) >= variety
+            and (np.diff(column) < 0).any()
+        )
+
+    return 2 * sum(map(is_like_ends, later)) > len(later)
 
 
 def may_be_column_numbers(table: Table) -> bool:

@@ -14,6 +14,7 @@ import pytest
 from mpgraph.dataset import TableDataset
 from mpgraph.io import read_edges
 
+RNG = np.random.default_rng(0)
 EDGES = [[3, 4], [4, 5], [5, 3], [2, 3], [0, 2], [7, 1], [1, 6]]
 GRAPH = nx.DiGraph([(u, v, {"weight": u + 2}) for u, v in EDGES])
 MATRIX = nx.to_numpy_array(GRAPH, range(8))
@@ -61,6 +62,20 @@ REFUSED = {
         "0 2 5\n1 0 0\n3 4 0\n",
         ";a;b;c\na;;0,5;\nb;;;2\nc;1;;\n",
         ",a,b,c\na,,x,\nb,,,x\nc,x,,\n",
+        "5 0 3 0\n0 4 0 0\n1 0 0 2\n0 2 2 0\n3 3 0 0\n0 0 0 1\n",
+        array(RNG.random((50, 4))),
+        array(RNG.integers(1, 6, (300, 30)), fmt="%d", delimiter=","),
+        "i1 i2 i3 i4\n" + array(RNG.integers(1, 6, (40, 4)), fmt="%d").decode(),
+    ],
+    "each node's neighbours": [
+        array(RNG.integers(200, size=(200, 8)), fmt="%d"),
+        array(RNG.integers(5000, size=(5000, 4))),
+        array(np.c_[:200, RNG.integers(200, size=(200, 3))], fmt="%d"),
+    ],
+    "TGF": [
+        "1 Ann\n2 Bob\n3 Cy\n#\n1 2\n2 3\n",
+        "a Ann Lee\r\nb\r\n#\r\na b knows\r\n",
+        "".join(f"{v} node{v}\n" for v in range(3000)) + "#\n" + lines("{u} {v}"),
     ],
     r"\[2, E\] array": [
         array(np.transpose(EDGES), fmt="%d"),
@@ -264,6 +279,25 @@ def test_a_first_edge_of_0_1_is_told_from_the_header_of_pandas(read, graph, sepa
 def test_ids_that_were_saved_as_floats_are_numbered_by_value(read, form):
     edges = [[10, 2], [2, 9], [9, 100]]
     assert read(array(edges, fmt=form)) == (edges, None)
+
+
+@pytest.mark.parametrize("rows", [30, 500])
+@pytest.mark.parametrize("times", ["seconds", "steps", "days"])
+@pytest.mark.parametrize("weights", [[1], [-1, 1], [1, 2, 3, 4, 5], [0.5, 20.25, 70]])
+def test_lists_with_weights_and_times_load(read, rows, times, weights):
+    rng = np.random.default_rng(0)
+    edges, weights = rng.integers(2, 100, (rows, 2)), rng.choice(weights, rows)
+    time = {
+        "seconds": rng.integers(10**9, 2 * 10**9, rows),
+        "steps": np.arange(rows),
+        "days": rng.integers(100, size=rows),
+    }[times]
+    text = array(np.c_[edges, weights, time], fmt="%d %d %g %d")
+    assert read(text) == (edges.tolist(), weights.tolist())
+
+
+def test_a_lone_hash_among_edges_is_a_comment(read):
+    assert read("1 2\n2 3\n3 1\n#\n1 3\n") == ([[1, 2], [2, 3], [3, 1], [1, 3]], None)
 
 
 def test_the_caller_settles_a_doubt(read):
