@@ -40,9 +40,23 @@ def test_metis_balances_node_weights():
     assert np.bincount(parts, sizes).tolist() == [35, 35]
 
 
-@pytest.mark.parametrize(
-    ("nodes", "npart", "sizes"), [(0, 2, []), (3, 1, [3]), (2, 5, [1, 1]), (6, 2, [3, 3])]
-)
+@pytest.mark.parametrize("npart", range(2, 35))
+def test_metis_keeps_small_parts_even(npart):
+    parts = metis_partition(mp.dataset.KarateDataset().graph, npart)
+    sizes = np.bincount(parts, minlength=npart)
+    assert sizes.min() > 0 and sizes == pytest.approx([34 / npart] * npart, rel=0.1, abs=1)
+
+
+def test_metis_says_why_parts_are_uneven():
+    with pytest.warns(UserWarning, match="empty: there are 2 nodes"):
+        assert metis_partition(mp.Graph([], 2), 5).tolist() == [0, 1]
+    with pytest.warns(UserWarning, match="empty: there are 0 nodes"):
+        assert metis_partition(mp.Graph([], 0), 2).tolist() == []
+    with pytest.warns(UserWarning, match="heaviest node alone has 61.0%"):
+        metis_partition(RING, 4, node_weights=[61] + [1] * 39)
+
+
+@pytest.mark.parametrize(("nodes", "npart", "sizes"), [(3, 1, [3]), (6, 2, [3, 3])])
 def test_metis_without_edges(nodes, npart, sizes):
     assert np.bincount(metis_partition(mp.Graph([], nodes), npart)).tolist() == sizes
 
