@@ -55,7 +55,9 @@ class BatchNorm(Module):
             raise ValueError(
                 f"This BatchNorm takes the shape (rows, {self.width}), but got {x.shape}."
             )
-        x = x.astype(np.float64 if x.dtype == np.float64 else np.float32)
+        dtype = np.float64 if x.dtype == np.float64 else np.float32
+        # Large integers, such as timestamps, fit float32 only once they are centred.
+        x = x.astype(np.promote_types(x.dtype, np.float32))
         if self.track_running_stats and not self.training:
             shifted = x - _as_feature_of(x, self.running_mean)
             offset, variance = 0, self.running_var.astype(x.dtype)
@@ -64,7 +66,8 @@ class BatchNorm(Module):
         scale = (variance + self.eps) ** -0.5
         scale = scale if self.weight is None else scale * self.weight
         shift = (0 if self.bias is None else self.bias) - offset * scale
-        return shifted * _as_feature_of(x, scale) + _as_feature_of(x, shift)
+        out = shifted * _as_feature_of(x, scale) + _as_feature_of(x, shift)
+        return out if x.dtype == dtype else out.astype(dtype)
 
     def _from_batch(self, x: Tensor) -> tuple[Tensor, Any, Tensor]:
         """x minus a constant near its mean, and the mean and the variance of that.

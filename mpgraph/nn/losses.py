@@ -23,7 +23,7 @@ def cross_entropy(
     terms = where(is_label, log_softmax(logits), 0)
     count: Any = rows
     if weight is not None:
-        weight = as_tensor(weight).astype(terms.dtype)
+        weight = _as_weight(weight, "weight").astype(terms.dtype)
         if weight.shape != (classes,):
             raise ValueError(f"weight has shape {weight.shape}, but there are {classes} classes.")
         terms, count = terms * weight, weight[labels].sum()
@@ -106,14 +106,26 @@ def _with_class_labels(logits: Any, labels: Any) -> tuple[Tensor, np.ndarray]:
     if logits.ndim != 2:
         raise ValueError(f"logits must have shape [rows, classes], not {logits.shape}.")
     rows, classes = logits.shape
+    if classes == 1:
+        raise ValueError(
+            f"logits has shape {logits.shape}, and a single class is always right. For one score "
+            "of yes or no, use binary_cross_entropy_with_logits, and predict logits > 0."
+        )
     labels = as_id_list(labels, classes, "labels")
     if len(labels) != rows:
         raise ValueError(f"There are {rows} rows of logits but {len(labels)} labels.")
     return logits, labels
 
 
-def _weight_for(terms: Tensor, weight: Any, name: str) -> Tensor:
+def _as_weight(weight: Any, name: str) -> Tensor:
     weight = as_tensor(weight)
+    if len(wrong := weight.data[~np.isfinite(weight.data) | (weight.data < 0)]):
+        raise ValueError(f"{name} holds {wrong[0]}, but must be finite and 0 or more.")
+    return weight
+
+
+def _weight_for(terms: Tensor, weight: Any, name: str) -> Tensor:
+    weight = _as_weight(weight, name)
     pairs = zip(weight.shape[::-1], terms.shape[::-1])
     if weight.ndim > terms.ndim or any(size not in (1, full) for size, full in pairs):
         raise ValueError(

@@ -84,3 +84,10 @@ def test_a_graph_without_edges_leaves_the_statistics_alone():
 def test_mistakes_are_named(mistake, words):
     with pytest.raises(ValueError, match=words):
         mistake()
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64])
+def test_large_integers_are_centred_before_they_are_rounded(dtype):
+    out = nn.BatchNorm(1)((1_700_000_000 + np.arange(4, dtype=dtype))[:, None]).numpy()
+    assert out.dtype == np.float32
+    assert_allclose(out[:, 0], (np.arange(4) - 1.5) / 1.25**0.5, rtol=1e-5)
