@@ -115,3 +115,33 @@ def test_the_users_own_errors_pass_unchanged(error):
         with pytest.raises(type(error)) as caught:
             call(fail)
         assert caught.value is error
+
+
+@pytest.mark.parametrize("weight", [[-1, 1], [1, np.nan], [np.inf, 1]])
+def test_a_loss_refuses_weights_that_are_negative_or_not_finite(weight):
+    functional, logits = mp.nn.functional, np.eye(2)
+    with pytest.raises(ValueError, match="weight holds"):
+        functional.cross_entropy(logits, [0, 0], weight=weight)
+    for name in ("weight", "pos_weight"):
+        with pytest.raises(ValueError, match=f"^{name} holds"):
+            functional.binary_cross_entropy_with_logits(logits, logits, **{name: weight})
+
+
+@pytest.mark.parametrize("name", ["cross_entropy", "accuracy"])
+@pytest.mark.parametrize("labels", [[0, 0], [0, 1]])
+def test_one_column_of_logits_names_the_binary_loss(name, labels):
+    with pytest.raises(ValueError, match="binary_cross_entropy_with_logits"):
+        getattr(mp.nn.functional, name)(np.ones((2, 1)), labels)
+
+
+@pytest.mark.parametrize(
+    "layer", [mp.nn.GCNConv(2, 2), mp.nn.GraphPool("sum"), mp.models.GCN(2, 2)]
+)
+def test_a_list_of_graphs_names_batch(layer):
+    with pytest.raises(TypeError, match=r"Graph\.batch.*collate_fn"):
+        layer([mp.Graph([(0, 1)])] * 2, np.ones((4, 2)))
+
+
+def test_a_vector_label_of_one_graph_needs_an_axis():
+    with pytest.raises(ValueError, match=r"y\[None\]"):
+        mp.Graph([(0, 1)], graph_feat={"y": np.ones(3)})

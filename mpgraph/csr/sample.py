@@ -5,7 +5,7 @@ still 2 + 4. Each drawn edge has the *scale* 6 / 2, so that a sum over the 2 is 
 of the sum over all 6. Among edges that are drawn by weight, the less likely have larger scales.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, Self
 
@@ -16,7 +16,8 @@ class Sample:
     """Each array is given as a function and built on first use, since most layers need none.
 
     Attributes:
-        scale: `[E]`, the number of the whole graph's edges that each edge stands for.
+        scale: `[E]`, the number of the whole graph's edges that each edge stands for. NaN if
+            that is unknown, as for an edge that `to_undirected` added.
         left_out: `[N]` arrays about the edges that were not drawn. "indegree", "outdegree" and
             "loops" count them, and `("weight", name)` sums a feature of those that come in.
             "rim" is "indegree" at the outermost nodes, for which no draw was made, and else 0.
@@ -33,12 +34,33 @@ class Sample:
         zeros_in: frozenset[Any] = frozenset(),
     ) -> None:
         self.scale, self.edge_ids, self.zeros_in = cache(scale), cache(edge_ids), zeros_in
-        self.left_out = {key: cache(build) for key, build in left_out.items()}
+        # A sum of weights that was kept from a call under no_grad would have no gradient.
+        self.left_out = {
+            key: build if isinstance(key, tuple) else cache(build)
+            for key, build in left_out.items()
+        }
+
+    @classmethod
+    def of_arrays(
+        cls, scale: Any, left_out: Mapping[Any, Any], edge_ids: Any, zeros_in: Iterable[Any] = ()
+    ) -> Self:
+        given = {key: partial(_given, value) for key, value in left_out.items()}
+        return cls(partial(_given, scale), given, partial(_given, edge_ids), frozenset(zeros_in))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the arrays, and not the whole graph that the functions read."""
-        left_out = {key: _built(build) for key, build in self.left_out.items()}
-        return Sample, (_built(self.scale), left_out, _built(self.edge_ids), self.zeros_in)
+        left_out = {key: build() for key, build in self.left_out.items()}
+        return Sample.of_arrays, (self.scale(), left_out, self.edge_ids(), self.zeros_in)
+
+    def known_scale(self) -> np.ndarray:
+        """`scale`, for a layer that cannot do without it."""
+        if np.isnan(self.scale()).any():
+            raise ValueError(
+                "This layer needs the whole graph's degrees, which a sampled hop no longer knows "
+                "after to_undirected or line_graph. Transform the whole graph before sampling, or "
+                "make the hop a graph of its own first: mp.sampling.subgraph(hop, hop.nodes)."
+            )
+        return self.scale()
 
     def with_more_edges(self, scale: np.ndarray) -> Self:
         """The sample after edges with these scales are appended."""
@@ -50,16 +72,54 @@ class Sample:
         )
 
     def with_only(self, edges: Any, left_out: Mapping[Any, Callable[[], Any]]) -> Self:
-        """The sample of the edges that the mask or slice `edges` picks."""
+        """The sample of the edges that `edges`, a mask or ids, picks."""
         return type(self)(
             lambda: self.scale()[edges], left_out, lambda: self.edge_ids()[edges], self.zeros_in
         )
 
+    def of_part(self, edges: np.ndarray, nodes: slice) -> Self:
+        """The sample of one graph of a batch."""
+
+        def left_out(key: Any) -> Any:
+            return self.left_out[key]()[nodes]
+
+        return self.with_only(edges, {key: partial(left_out, key) for key in self.left_out})
+
+    def after_dropping(self, kept: np.ndarray, dst: np.ndarray, num_nodes: int) -> Self:
+        """The sample of the edges `kept`. Each of the others takes along those that it stood for.
+
+        If 2 of 6 edges were drawn and 1 is dropped, the degree is 3, so a mean stays a mean.
+        """
+
+        @cache
+        def share() -> np.ndarray:
+            undrawn = np.fmax(self.scale() - 1, 0)
+            before = np.bincount(dst, undrawn, num_nodes)
+            after = np.bincount(dst[kept], undrawn[kept], num_nodes)
+            return np.divide(after, before, out=np.ones(num_nodes), where=before > 0)
+
+        def left_out(key: Any) -> Any:
+            return self.left_out[key]() * (1 if key == "outdegree" else share())
+
+        return self.with_only(kept, {key: partial(left_out, key) for key in self.left_out})
+
+
+def unknown_sample(num_edges: int, num_nodes: int) -> Sample:
+    """The sample of a graph that was made from a hop, but whose edges are not the hop's."""
+    left_out = dict.fromkeys(["indegree", "outdegree", "rim", "loops"], np.zeros(num_nodes))
+    return Sample.of_arrays(np.full(num_edges, np.nan), left_out, np.full(num_edges, -1))
+
 
 def join_samples(
-    samples: Sequence[Sample | None], edge_counts: np.ndarray, node_counts: np.ndarray
+    samples: Sequence[Sample | None],
+    edge_counts: Any,
+    node_counts: Any,
+    join_nodes: Callable[[list[Any]], Any] = np.concatenate,
 ) -> Sample | None:
-    """The sample of a batch. A graph that is no sample has all of its edges."""
+    """The sample of a batch or, if `join_nodes` is `sum`, of edge types that share their nodes.
+
+    A graph that is no sample has all of its edges.
+    """
     if not any(samples):
         return None
 
@@ -73,15 +133,11 @@ def join_samples(
 
     def left_out(key: Any) -> Any:
         parts = zip(samples, node_counts)
-        return np.concatenate([part.left_out[key]() if part else np.zeros(n) for part, n in parts])
+        return join_nodes([part.left_out[key]() if part else np.zeros(n) for part, n in parts])
 
     keys = set.intersection(*(set(sample.left_out) for sample in samples if sample))
     zeros_in = frozenset(name for sample in samples if sample for name in sample.zeros_in)
     return Sample(scale, {key: partial(left_out, key) for key in keys}, edge_ids, zeros_in)
-
-
-def _built(build: Callable[[], Any]) -> Callable[[], Any]:
-    return partial(_given, build())
 
 
 def _given(value: Any) -> Any:

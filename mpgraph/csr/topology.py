@@ -89,10 +89,14 @@ def split(whole: Topology, starts: dict[str, np.ndarray], by_graph: CSR) -> list
         for end in OTHER_END
     )
     node_counts = zip(*(np.diff(starts[end]).tolist() for end in OTHER_END))
-    return [
+    parts = [
         Topology(src[start:stop], dst[start:stop], *counts)
         for (start, stop), counts in zip(pairwise(edge_starts.tolist()), node_counts)
     ]
+    if whole.sample:
+        for part, edges, nodes in zip(parts, pairwise(edge_starts), pairwise(starts["dst"])):
+            part.sample = whole.sample.of_part(order[slice(*edges)], slice(*nodes))
+    return parts
 
 
 def join(parts: Sequence[Topology]) -> tuple[Topology, dict[str, np.ndarray]]:

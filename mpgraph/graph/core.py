@@ -99,7 +99,7 @@ class GraphCore(MessagePassing, GraphBase):
 
     @property
     def edge_ids(self) -> np.ndarray:
-        """Each edge's id in the graph that this one was sampled from; -1 for a loop added later."""
+        """Each edge's id in the graph that this one was sampled from; -1 for one added later."""
         if self.topology.sample is None:
             raise AttributeError("Only a sampler's hop has edge_ids; this is a graph of its own.")
         return self.topology.sample.edge_ids().copy()
@@ -221,7 +221,14 @@ class GraphCore(MessagePassing, GraphBase):
         chosen = as_selection(mask_or_ids, self.num_edges, "mask_or_ids")
         src, dst = (ids[chosen] for ids in self.topology.ids.values())
         edge_feat = take_features(self.edge_feat, self.num_edges, chosen, "edge_feat")
-        return self._with_topology(Topology(src, dst, *self.topology.num_nodes.values()), edge_feat)
+        whole = self.topology
+        part = Topology(src, dst, *whole.num_nodes.values())
+        if sample := whole.sample:
+            # A copy, since the sample reads it later and the caller's array may change.
+            part.sample = sample.after_dropping(
+                chosen.copy(), whole.ids["dst"], whole.num_nodes["dst"]
+            )
+        return self._with_topology(part, edge_feat)
 
     @property
     def num_graph(self) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 from mpgraph import atomic
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count, as_id_list, split_edges
+from mpgraph.csr.sample import Sample
 from mpgraph.csr.sort import is_sorted_form
 from mpgraph.csr.topology import OTHER_END
 from mpgraph.graph.features import Features, check_rows, checked_features, graph_features
@@ -132,6 +133,12 @@ def _write_edges(out: Writer, at: str, graph: Any) -> None:
     out.array(at + "num_graph", np.int64(graph.num_graph))
     out.array(at + "graph_edge_index", graph.csr("dst").indptr[graph._graph_starts("dst")])
     _write_features(out, at + "edge_feat/", graph.edge_feat, graph.num_edges)
+    if sample := topology.sample:
+        drawn = {"scale": sample.scale(), "edge_ids": sample.edge_ids()}
+        left_out = {key: build() for key, build in sample.left_out.items()}
+        _write_features(out, at + "hop/edge_feat/", drawn, graph.num_edges)
+        _write_features(out, at + "hop/node_feat/", left_out, graph.num_nodes)
+        out.array(at + "hop/zeros_in", np.fromiter(sample.zeros_in, object))
 
 
 def _write_features(out: Writer, folder: str, features: Features, count: int) -> None:
@@ -210,6 +217,11 @@ def _read_topology(source: Reader, at: str, counts: dict[str, int], mmap_mode: A
         if arrays[0].shape != (counts[end] + 1,) or not is_sorted_form(keys, others, *arrays):
             raise ValueError(f"{at}adj_{end} does not match {at}edges.npy")
         topology.adopt(end, *arrays)
+    if source.has(at + "hop/zeros_in"):
+        drawn = _read_features(source, at + "hop/edge_feat/", len(src), None)
+        left_out = _read_features(source, at + "hop/node_feat/", counts["dst"], None)
+        zeros_in = source.array(at + "hop/zeros_in")
+        topology.sample = Sample.of_arrays(drawn["scale"], left_out, drawn["edge_ids"], zeros_in)
     return topology
 
 

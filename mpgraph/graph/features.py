@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpgraph.autograd.arrays import as_array
+from mpgraph.graph.periodic import SHIFT, is_periodic
 from mpgraph.runtime import bulk
 from mpgraph.tensor import EdgeValue, Tensor, as_tensor, holds_tensors, is_sparse, no_grad
 from mpgraph.tensor.reducing import holds
@@ -73,9 +74,12 @@ def check_rows(features: Features, count: int, name: str) -> None:
     for key, value in features.items():
         if value.shape[0] != count:
             things = {"edge": "edges", "graph": "graphs"}.get(name.split("_")[0], "nodes")
+            hint = " To make one row of an array y, pass y[None]." * (
+                things == "graphs" and count == 1
+            )
             raise ValueError(
                 f"{name}[{key!r}] has {value.shape[0]} rows, but there are {count} {things}; "
-                "give one row for each."
+                f"give one row for each.{hint}"
             )
 
 
@@ -145,7 +149,8 @@ def join_features(parts: Sequence[Features], counts: list[int], name: str) -> Fe
                 f"Graph {i} has {name} {list(part)}, but graph 0 has {list(keys)}; "
                 "the graphs of a batch need the same features."
             )
-    joined = {}
+    # One periodic graph makes the batch periodic, whichever comes first.
+    joined: Features = {SHIFT: None} if SHIFT in keys and any(map(is_periodic, parts)) else {}
     for key in keys:
         values = [part[key] for part in parts]
         if set(map(type, values)) != {np.ndarray} or not _have_rows(values, counts):

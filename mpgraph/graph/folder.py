@@ -19,10 +19,12 @@ from numpy.lib import format as npy
 from mpgraph import safe_pickle
 from mpgraph.csr.ids import check_matrix
 from mpgraph.graph.features import as_dense
+from mpgraph.graph.periodic import SHIFT, ShiftName
 from mpgraph.tensor import is_sparse
 
 FORMAT = 1
 MARK = "mpgraph.json"
+SHIFT_STEM = "@periodic"
 PGL_CLASSES = {
     "edge_types.pkl": "HeterGraph",
     "src_num_nodes.npy": "BiGraph",
@@ -57,7 +59,8 @@ class Writer:
         entries = self.names.setdefault(folder, [])
         taken = {stem.lower() for _, stem in entries}
         plain = isinstance(key, str) and PLAIN_NAME.fullmatch(key) and key.lower() not in taken
-        entries.append((_plain(key, "a name"), key if plain else f"@{len(entries)}"))
+        stem = key if plain else f"@{len(entries)}"
+        entries.append((_plain(key, "a name"), SHIFT_STEM if isinstance(key, ShiftName) else stem))
         return folder + entries[-1][1]
 
     def array(self, stem: str, value: Any) -> None:
@@ -137,7 +140,10 @@ class Reader:
     def names(self, folder: str) -> dict[Any, str]:
         """The path behind each feature of `folder`, or at the top, behind each edge type."""
         if not self.is_pgl:
-            return {_hashable(key): folder + stem for key, stem in self._names.get(folder, [])}
+            return {
+                SHIFT if stem == SHIFT_STEM else _hashable(key): folder + stem
+                for key, stem in self._names.get(folder, [])
+            }
         if folder:
             found = self._path(folder).glob("[!.]*")
             files = sorted(file for file in found if not LITTER.fullmatch(file.name))

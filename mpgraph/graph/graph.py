@@ -8,7 +8,8 @@ import numpy as np
 
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count, count_ids, graph_starts, split_edges
-from mpgraph.csr.pairs import edges_without_reverse, reverse_ids
+from mpgraph.csr.pairs import edge_codes, edges_without_reverse, reverse_ids
+from mpgraph.csr.sample import Sample, unknown_sample
 from mpgraph.csr.topology import line_edges
 from mpgraph.graph import convert, pyg
 from mpgraph.graph.base import node_batches
@@ -16,6 +17,7 @@ from mpgraph.graph.core import GraphCore
 from mpgraph.graph.features import (
     Features,
     append_filled,
+    as_dense,
     as_features,
     check_rows,
     checked_features,
@@ -24,6 +26,7 @@ from mpgraph.graph.features import (
     take_features,
 )
 from mpgraph.graph.mistakes import edges_hint
+from mpgraph.graph.periodic import SHIFT, image_numbers, is_periodic, shift_of
 from mpgraph.graph.points import as_points, near_edges
 from mpgraph.tensor import Tensor
 
@@ -100,45 +103,59 @@ class Graph(GraphCore):
         return map(self._answer, node_batches(np.arange(self.num_nodes), batch_size, shuffle))
 
     def add_self_loops(self, fill: float = 1) -> Self:
-        """A new graph with a loop at each node that lacks one. New edges' features are `fill`."""
-        src, dst = self.topology.ids.values()
+        """A new graph with a loop at each node that lacks one. New edges' features are `fill`.
+
+        In a periodic graph, a loop has the shift 0.
+        """
         lacks_loop = np.ones(self.num_nodes, bool)
-        lacks_loop[src[src == dst]] = False
+        lacks_loop[self.topology.ids["dst"][self._is_loop()]] = False
         loops = np.flatnonzero(lacks_loop)
+        shifts = shift_of(self.edge_feat)
         edge_feat = {
-            key: append_filled(value, len(loops), fill)
+            key: append_filled(value, len(loops), 0 if key in shifts else fill)
             for key, value in checked_features(self.edge_feat, self.num_edges, "edge_feat").items()
         }
-        looped = self._with_more_edges(loops, loops, edge_feat)
         if sample := self.topology.sample:
             # Where the whole graph has a loop that was not drawn, the new one must not count too.
-            is_new = sample.left_out["loops"]()[loops] == 0
-            looped.topology.sample = sample.with_more_edges(is_new)
-        return looped
+            sample = sample.with_more_edges(sample.left_out["loops"]()[loops] == 0)
+        return self._with_more_edges(loops, loops, edge_feat, sample)
 
     def to_undirected(self) -> Self:
-        """A new graph with each missing edge v->u appended. It gets the features of u->v."""
+        """A new graph with each missing edge v->u appended. It gets the features of u->v.
+
+        In a periodic graph, it gets the opposite shift.
+        """
         src, dst = self.topology.ids.values()
-        lonely = edges_without_reverse(src, dst)
+        lonely = edges_without_reverse(*edge_codes(src, dst, self._images()))
         rows = np.concatenate([np.arange(self.num_edges), lonely])
         edge_feat = take_features(self.edge_feat, self.num_edges, rows, "edge_feat")
-        return self._with_more_edges(dst[lonely], src[lonely], edge_feat)
+        if is_periodic(edge_feat):
+            shift = edge_feat[SHIFT]
+            edge_feat[SHIFT] = np.concatenate([shift[: self.num_edges], -shift[self.num_edges :]])
+        if sample := self.topology.sample:
+            sample = sample.with_more_edges(np.full(len(lonely), np.nan))
+        return self._with_more_edges(dst[lonely], src[lonely], edge_feat, sample)
 
     def reverse_edge_ids(self) -> np.ndarray:
         """For each edge u->v, the id of an edge v->u. Raises if an edge has none of its own.
 
         For an edge value `m`, `m[g.reverse_edge_ids()]` is what travels the other way.
+        In a periodic graph, the reverse has the opposite shift.
         """
-        return self.topology.remember("reverse", lambda: reverse_ids(*self.topology.ids.values()))
+        src, dst = self.topology.ids.values()
+        return self.topology.remember("reverse", lambda: reverse_ids(src, dst, self._images()))
 
     def line_graph(self, backtracking: bool = True) -> Self:
         """A graph whose node i is edge i, with its features. Edge u->v leads to each edge v->w.
 
-        Without `backtracking`, w is never u. A batch gives a batch.
+        Without `backtracking`, w is never u, except for another periodic image of u.
+        A batch gives a batch.
         """
         first, second = line_edges(self.topology)
         if not backtracking:
             goes_on = self.topology.ids["src"][first] != self.topology.ids["dst"][second]
+            if (images := self._images()) is not None:
+                goes_on |= images[first] != -images[second]
             first, second = first[goes_on], second[goes_on]
         owners = self._edge_owners()
         if np.any(owners[1:] < owners[:-1]):
@@ -147,8 +164,9 @@ class Graph(GraphCore):
                 "graph must be. Graph.batch(g.unbatch()) puts them in that order."
             )
         starts = graph_starts(owners, self.num_edges, "graph_edge_id", self.num_graph)
+        sample = self.topology.sample and unknown_sample(len(first), self.num_edges)
         lines = self.from_topology(
-            Topology(first, second, self.num_edges, self.num_edges),
+            Topology(first, second, self.num_edges, self.num_edges, sample=sample),
             [checked_features(self.edge_feat, self.num_edges, "edge_feat")],
             starts={"src": starts, "dst": starts},
             graph_feat=dict(self.graph_feat),
@@ -167,26 +185,41 @@ class Graph(GraphCore):
                 f"going by {name}, but the graphs of a batch are separate."
             )
 
-    def _with_edges(self, src: np.ndarray, dst: np.ndarray, edge_feat: Features) -> Self:
+    def _shifts(self) -> np.ndarray | None:
+        """`[E, D]`, if the graph is periodic."""
+        shifts = checked_features(shift_of(self.edge_feat), self.num_edges, "edge_feat")
+        return as_dense(shifts[SHIFT]) if shifts else None
+
+    def _images(self) -> np.ndarray | None:
+        shifts = self._shifts()
+        return None if shifts is None else image_numbers(shifts.T)
+
+    def _is_loop(self) -> np.ndarray:
+        """For each edge, whether it comes from its destination itself, and not from an image."""
+        src, dst = self.topology.ids.values()
+        shifts = self._shifts()
+        return src == dst if shifts is None else (src == dst) & ~shifts.any(axis=1)
+
+    def _bare(self) -> Self:
+        """The same edges, with no features but those that tell them apart."""
+        return self.from_topology(self.topology, edge_feat=shift_of(self.edge_feat))
+
+    def _with_edges(
+        self, src: np.ndarray, dst: np.ndarray, edge_feat: Features, sample: Sample | None
+    ) -> Self:
         """The same nodes, node features and batch, with other edges that are already checked."""
-        topology = Topology(src, dst, self.num_nodes, self.num_nodes)
-        if self.topology.sample and self._gains_only_loops(src, dst):
-            added = np.ones(len(src) - self.num_edges)
-            topology.sample = self.topology.sample.with_more_edges(added)
+        topology = Topology(src, dst, self.num_nodes, self.num_nodes, sample=sample)
         return self._with_topology(topology, edge_feat)
 
-    def _gains_only_loops(self, src: np.ndarray, dst: np.ndarray) -> bool:
-        """Whether these are the graph's edges and then loops, so that a hop stays a hop."""
-        count, ids = self.num_edges, self.topology.ids
-        same = np.array_equal(src[:count], ids["src"]) and np.array_equal(dst[:count], ids["dst"])
-        return same and np.array_equal(src[count:], dst[count:])
-
-    def _with_more_edges(self, src: np.ndarray, dst: np.ndarray, edge_feat: Features) -> Self:
+    def _with_more_edges(
+        self, src: np.ndarray, dst: np.ndarray, edge_feat: Features, sample: Sample | None
+    ) -> Self:
         ids = self.topology.ids
         return self._with_edges(
             np.concatenate([ids["src"], src], dtype=np.int32),
             np.concatenate([ids["dst"], dst], dtype=np.int32),
             edge_feat,
+            sample,
         )
 
     @classmethod
@@ -292,10 +325,19 @@ def require_graph(graph: Any) -> Graph:
         name, hint = type(graph).__name__, "of a HeterGraph, pass graph[edge_type]"
         if hasattr(graph, "adjacency"):
             name, hint = f"NetworkX's {name}", "convert it with mp.Graph.from_networkx"
+        elif _holds_graphs(graph):
+            hint = "join graphs with mp.Graph.batch, which can be a Dataloader's collate_fn"
         elif hasattr(graph, "shape") or isinstance(graph, list):
             hint = "the graph comes first, as in layer(g, x), and mp.Graph(edges) makes one"
         raise TypeError(f"Expected a Graph, not {name}; {hint}.")
     return graph
+
+
+def _holds_graphs(items: Any) -> bool:
+    """Whether it is a list of graphs, or of examples such as (graph, label)."""
+    if not (isinstance(items, list | tuple) and items):
+        return False
+    return isinstance(items[0], GraphCore) or _holds_graphs(items[0])
 
 
 def stated_count(num_nodes: Any, node_feat: Features, prefix: str) -> int | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_ids, count_ids, split_edges
+from mpgraph.csr.sample import join_samples
 from mpgraph.csr.topology import join
 from mpgraph.graph.base import GraphBase, node_batches
 from mpgraph.graph.features import (
@@ -222,7 +223,9 @@ class HeterGraph(GraphBase):
         )
         node_feat = shared_and_typed(self.node_feat)[0]
         starts = {"src": self._starts, "dst": self._starts}
-        topology = Topology(src, dst, count, count)
+        samples = [graph.topology.sample for graph in graphs]
+        sample = join_samples(samples, counts, [count] * len(graphs), sum)
+        topology = Topology(src, dst, count, count, sample=sample)
         graph = Graph.from_topology(topology, [node_feat], edge_feat, starts, dict(self.graph_feat))
         return graph.tensor() if self.is_tensor() else graph
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from mpgraph.csr.ids import LIMIT, as_count
 from mpgraph.graph.features import Features, as_dense
+from mpgraph.graph.periodic import SHIFT
 from mpgraph.runtime import empty, get_num_threads
 
 WORTH_THREADS = 1 << 14  # Neighbours to find.
@@ -55,12 +56,12 @@ def near_edges(
             wrapped = points % box % box  # Twice, since -1e-20 % 1 rounds to 1.
             src, dst = _search(wrapped, graphs, min(radius, reach), k, box)
             if radius <= reach or (k is not None and len(src) == k * len(points)):
-                return src, dst, {"shift": _nearest_shifts(points, src, dst, box)}
+                return src, dst, {SHIFT: _nearest_shifts(points, src, dst, box)}
         box = np.diag(box)
     cells = np.broadcast_to(box, (1 if starts is None else len(starts) - 1, *box.shape[-2:]))
     periodic = Periodic(points, graphs, cells)
     src, dst, shift = periodic.within(radius) if k is None else periodic.nearest(k, radius)
-    return src, dst, {"shift": shift}
+    return src, dst, {SHIFT: shift}
 
 
 def _search(
@@ -137,7 +138,7 @@ class Periodic:
             too_short = owners[distances.max(axis=1, initial=0) > reach[owners]]
             too_short = too_short[reach[too_short] < radius]
             if not len(too_short):
-                return self._edges(images, *_edges_to_rows(found, len(places)))
+                return self._edges_by_steps(images, *_edges_to_rows(found, len(places)))
             reach[too_short] *= 2
 
     def _images(self, reach: Any) -> Images:
@@ -177,6 +178,21 @@ class Periodic:
         shift = shifts.take(src, axis=0)
         shift -= shifts.take(dst, axis=0)
         return nodes.take(src), nodes.take(dst), shift
+
+    def _edges_by_steps(
+        self, images: Images, src: np.ndarray, dst: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """As `_edges`, where an edge and its reverse were found through different images.
+
+        Their shifts must still be exact opposites, so whole steps are subtracted before rounding.
+        """
+        sources = images.nodes.take(src)
+        steps = (images.steps - self.wraps.take(images.nodes, axis=0)).take(src, axis=0)
+        steps += self.wraps.take(dst, axis=0)
+        shift = np.zeros_like(steps)
+        for axis, counts in enumerate(steps.T):
+            shift += counts[:, None] * self._of(self.cells[:, axis], dst)
+        return sources.astype(np.int32), dst.astype(np.int32), shift.astype(self.points.dtype)
 
     def _of(self, values: np.ndarray, nodes: Any) -> np.ndarray:
         """A value for each graph, as each of `nodes` sees it."""

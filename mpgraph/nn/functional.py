@@ -55,7 +55,7 @@ def _degree(graph: Graph | BiGraph, mode: str) -> np.ndarray:
         return getattr(graph, mode)()
     ends = graph.topology.ids["dst" if mode == "indegree" else "src"]
     left_out = sample.left_out[mode]()
-    return left_out + np.bincount(ends[sample.scale() > 0], minlength=len(left_out))
+    return left_out + np.bincount(ends[sample.known_scale() > 0], minlength=len(left_out))
 
 
 def edge_scale(graph: Graph | BiGraph, dtype: DTypeLike = np.float32) -> Tensor:
@@ -73,7 +73,7 @@ def edge_scale(graph: Graph | BiGraph, dtype: DTypeLike = np.float32) -> Tensor:
         )
 
     def build() -> np.ndarray:
-        return (sample.scale() if sample else np.ones(graph.num_edges)).astype(dtype)[:, None]
+        return (sample.known_scale() if sample else np.ones(graph.num_edges)).astype(dtype)[:, None]
 
     return Tensor(graph.topology.remember(("edge_scale", np.dtype(dtype)), build))
 

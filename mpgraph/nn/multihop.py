@@ -30,12 +30,11 @@ from mpgraph.tensor import Tensor, is_sparse
 def _with_one_loop_each(graph: Graph) -> Graph:
     derived = require_graph(graph).topology.derived
     if "one_loop_each" not in derived:
-        src, dst = graph.topology.ids.values()
-        between = src != dst
-        topology = Topology(src[between], dst[between], graph.num_nodes, graph.num_nodes)
+        between = ~graph._is_loop()
+        loopless = graph._bare().edge_subgraph(between)
         if sample := graph.topology.sample:
-            topology.sample = _without_loops(sample, between)
-        derived["one_loop_each"] = Graph.from_topology(topology).add_self_loops()
+            loopless.topology.sample = _without_loops(sample, between)
+        derived["one_loop_each"] = loopless.add_self_loops()
     return derived["one_loop_each"]
 
 

@@ -34,7 +34,7 @@ def scaled(graph: Graph, like: Any, weight: Any = None) -> Any:
     like = as_tensor(like, keep=False)
     if sample.zeros_in and all(_is_feature(graph, name, weight) for name in sample.zeros_in):
         # The edges that could not be drawn would have added nothing.
-        scale = Tensor(sample.scale().astype(float_dtype(like))[:, None])
+        scale = Tensor(sample.known_scale().astype(float_dtype(like))[:, None])
     else:
         scale = edge_scale(graph, float_dtype(like))
     scale = scale if weight is None else scale * weight
@@ -55,6 +55,7 @@ def incoming_weight(graph: Graph, weight: Tensor, given: Any) -> Tensor:
     sample = graph.topology.sample
     if sample is None:
         return graph.recv(weight, "sum")
+    counts = sample.known_scale()[:, None] > 0
     features = {k: v for k, v in graph.edge_feat.items() if ("weight", k) in sample.left_out}
     names = [name for name, feature in features.items() if feature is given]
     names = names[:1] or [name for name, feature in features.items() if _equal(feature, weight)]
@@ -65,7 +66,6 @@ def incoming_weight(graph: Graph, weight: Tensor, given: Any) -> Tensor:
             "pass hop.edge_feat[name]; or pass norm=, the whole graph's D^-1/2 at these nodes."
         )
     left_out = as_tensor(sample.left_out["weight", names[0]]()).astype(weight.dtype)
-    counts = sample.scale()[:, None] > 0
     return graph.recv(weight * counts, "sum") + left_out.reshape(graph.num_nodes, 1)
 
 

@@ -11,6 +11,7 @@ from mpgraph.csr.draw import sample_rows, sample_rows_by_weight
 from mpgraph.csr.sample import Sample
 from mpgraph.graph import Graph
 from mpgraph.graph.features import checked_features, take_rows
+from mpgraph.graph.periodic import shift_of
 from mpgraph.graph.weights import sampling_weights
 from mpgraph.sampling.left_out import count_left_out, degrees, row_of_each, weigh_left_out
 
@@ -66,7 +67,10 @@ class EdgeSampler:
         graph, offsets, dst = self.graph, draw.offsets, row_of_each(draw.offsets)
         edge_feat = checked_features(graph.edge_feat, graph.num_edges, "edge_feat")
         edge_ids = cache(lambda: graph.csr("dst").edge_ids.take(draw.places).astype(np.int64))
-        left_out = count_left_out(graph, nodes, src, dst, len(offsets) - 1)
+        rows = {name: take_rows(value, edge_ids()) for name, value in edge_feat.items()}
+        # Not the hop itself: it would refer to itself, and wait for the garbage collector.
+        drawn = Graph.from_topology(Topology(src, dst, len(nodes), len(nodes)), (), shift_of(rows))
+        left_out = count_left_out(graph, nodes, drawn, len(offsets) - 1)
         left_out |= weigh_left_out(graph, edge_feat, nodes, dst, draw.places)
         sample = Sample(draw.scale, left_out, edge_ids, self.zeros_in)
         topology = Topology(src, dst, len(nodes), len(nodes), sample=sample)
@@ -74,5 +78,4 @@ class EdgeSampler:
         indptr = np.full(len(nodes) + 1, len(src), np.int64)
         indptr[: len(offsets)] = offsets
         topology.adopt("dst", indptr, src, np.arange(len(src), dtype=np.int32))
-        rows = {name: take_rows(value, edge_ids()) for name, value in edge_feat.items()}
         return Graph.from_topology(topology, edge_feat=rows)

@@ -15,12 +15,13 @@ from mpgraph.tensor import Tensor
 
 
 def count_left_out(
-    graph: Graph, nodes: np.ndarray, src: np.ndarray, dst: np.ndarray, num_targets: int
+    graph: Graph, nodes: np.ndarray, hop: Graph, num_targets: int
 ) -> dict[Any, Callable[[], Any]]:
-    """The counts of `Sample.left_out`, for the edges `src`->`dst` among `nodes` of `graph`.
+    """The counts of `Sample.left_out`, for the edges of `hop` among `nodes` of `graph`.
 
     The edges were drawn for the first `num_targets` nodes.
     """
+    src, dst = hop.topology.ids.values()
 
     def drawn(ends: np.ndarray) -> np.ndarray:
         return np.bincount(ends, minlength=len(nodes))
@@ -29,7 +30,7 @@ def count_left_out(
         "indegree": lambda: degrees(graph, "dst", nodes) - drawn(dst),
         "outdegree": lambda: degrees(graph, "src", nodes) - drawn(src),
         "rim": lambda: degrees(graph, "dst", nodes) * (np.arange(len(nodes)) >= num_targets),
-        "loops": lambda: _loop_counts(graph.topology)[nodes] - drawn(dst[src == dst]),
+        "loops": lambda: _loop_counts(graph)[nodes] - drawn(dst[hop._is_loop()]),
     }
 
 
@@ -70,9 +71,9 @@ def row_of_each(offsets: np.ndarray) -> np.ndarray:
     return np.arange(len(offsets) - 1, dtype=np.int32).repeat(offsets[1:] - offsets[:-1])
 
 
-def _loop_counts(topology: Topology) -> np.ndarray:
+def _loop_counts(graph: Graph) -> np.ndarray:
     def build() -> np.ndarray:
-        src, dst = topology.ids.values()
-        return np.bincount(src[src == dst], minlength=topology.num_nodes["dst"]).astype(np.int32)
+        nodes = graph.topology.ids["dst"][graph._is_loop()]
+        return np.bincount(nodes, minlength=graph.num_nodes).astype(np.int32)
 
-    return topology.remember("loop_counts", build)
+    return graph.topology.remember("loop_counts", build)

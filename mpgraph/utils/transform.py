@@ -11,6 +11,7 @@ import numpy as np
 from mpgraph.csr.ids import LIMIT, as_count, count_ids, split_edges
 from mpgraph.csr.pairs import ordered_pairs
 from mpgraph.csr.renumber import distinct_ids, renumber
+from mpgraph.csr.sample import Sample, unknown_sample
 from mpgraph.graph import Graph
 from mpgraph.graph.features import append_filled, take_features
 from mpgraph.graph.graph import require_graph
@@ -23,7 +24,8 @@ def to_undirected(graph: Graph, copy_node_feat: bool = True, copy_edge_feat: boo
     src, dst = ordered_pairs(np.concatenate([src, dst]), np.concatenate([dst, src]))
     is_first = np.ones(len(src), bool)
     is_first[1:] = (src[1:] != src[:-1]) | (dst[1:] != dst[:-1])
-    return _rewired(graph, src[is_first], dst[is_first], copy_node_feat, copy_edge_feat)
+    sample = graph.topology.sample and unknown_sample(int(is_first.sum()), graph.num_nodes)
+    return _rewired(graph, src[is_first], dst[is_first], sample, copy_node_feat, copy_edge_feat)
 
 
 def add_self_loops(
@@ -32,18 +34,25 @@ def add_self_loops(
     """The edges, then a loop for every node, even one that has a loop; without edge features."""
     loops = np.arange(require_graph(graph).num_nodes, dtype=np.int32)
     src, dst = (np.concatenate([ids, loops]) for ids in graph.topology.ids.values())
-    return _rewired(graph, src, dst, copy_node_feat, copy_edge_feat)
+    if sample := graph.topology.sample:
+        sample = sample.with_more_edges(np.ones(len(loops)))
+    return _rewired(graph, src, dst, sample, copy_node_feat, copy_edge_feat)
 
 
 def _rewired(
-    graph: Graph, src: np.ndarray, dst: np.ndarray, copy_node_feat: bool, copy_edge_feat: bool
+    graph: Graph,
+    src: np.ndarray,
+    dst: np.ndarray,
+    sample: Sample | None,
+    copy_node_feat: bool,
+    copy_edge_feat: bool,
 ) -> Graph:
     if copy_edge_feat and graph.edge_feat:
         raise ValueError(
             "This transform cannot keep edge features; "
             "the methods graph.to_undirected() and graph.add_self_loops() do."
         )
-    result = graph._with_edges(src, dst, {})
+    result = graph._with_edges(src, dst, {}, sample)
     if not copy_node_feat:
         result.node_feat.clear()
     return result

@@ -204,3 +204,63 @@ def test_a_subgraph_is_a_graph_of_its_own():
     for whole in (GRAPH, by_graphsage_sample(GRAPH, SEEDS, 3)[0]):
         part = subgraph(whole, range(8))
         assert_allclose(degree_norm(part).numpy(), degree_norm(mp.Graph(part.edges, 8)).numpy())
+
+
+def reloaded(hop, path):
+    hop.dump(path / "hop")
+    return mp.Graph.load(path / "hop")
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda hop, _: hop.edge_subgraph(np.ones(hop.num_edges, bool)),
+        lambda hop, _: hop.edge_subgraph(np.arange(hop.num_edges)[::-1]),
+        lambda hop, _: mp.Graph.batch([GRAPH, hop, hop]).unbatch()[1],
+        reloaded,
+    ],
+    ids=["mask", "ids", "unbatch", "dump"],
+)
+def test_a_graph_with_a_hops_edges_is_that_hop(draw, derive, tmp_path):
+    conv, (hop, ids) = nn.GCNConv(3, 2), draw(GRAPH, SEEDS, 2)
+    twin = derive(hop, tmp_path)
+    assert (ids[twin.edges] == EDGES[twin.edge_ids]).all()
+    for layer in (
+        lambda g: conv(g.add_self_loops(), X[ids]),
+        lambda g: conv(g, X[ids], edge_weight=g.edge_feat["w"]),
+    ):
+        assert_allclose(layer(twin).numpy(), layer(hop).numpy())
+
+
+def test_an_edge_that_is_dropped_from_a_hop_leaves_the_whole_graph():
+    conv, (hop, ids) = nn.GCNConv(3, 2), by_neighbor_sampler(GRAPH, SEEDS, -1)
+    kept = np.arange(hop.num_edges) % 2 == 0
+    whole = GRAPH.edge_subgraph(np.setdiff1d(range(len(EDGES)), hop.edge_ids[~kept]))
+    rows = conv(hop.edge_subgraph(kept), X[ids]).numpy()[:4]
+    assert_allclose(rows, conv(whole, X).numpy()[SEEDS])
+
+    star = mp.Graph([(v, 0) for v in range(1, 7)])
+    half = by_neighbor_sampler(star, [0], 2)[0].edge_subgraph([0])
+    assert_allclose(degree_norm(half).numpy()[0], 3**-0.5)
+
+
+def test_a_typed_hop_keeps_its_degrees_as_one_graph():
+    conv, typed = nn.GCNConv(3, 2), mp.HeterGraph({"a": EDGES[:50], "b": EDGES[50:]}, 31)
+    hop, ids = by_neighbor_sampler(typed, SEEDS, -1)
+    for twin in (hop, mp.HeterGraph.batch([hop, hop]).unbatch()[1]):
+        rows = conv(twin.to_homogeneous(), X[ids]).numpy()[:4]
+        assert_allclose(rows, conv(GRAPH, X).numpy()[SEEDS])
+
+
+@pytest.mark.parametrize(
+    "derive", [mp.Graph.to_undirected, mp.Graph.line_graph, mp.utils.transform.to_undirected]
+)
+def test_layers_refuse_a_hop_with_other_edges(derive):
+    graph = derive(by_neighbor_sampler(GRAPH, SEEDS, -1)[0])
+    graph, x = pickle.loads(pickle.dumps(graph.add_self_loops())), np.ones((graph.num_nodes, 3))
+    for make in LAYERS.values():
+        with pytest.raises(ValueError, match="whole graph's degrees"):
+            make()(graph, x)
+    conv, own = nn.GCNConv(3, 2), mp.Graph(graph.edges, graph.num_nodes)
+    assert_allclose(conv(subgraph(graph, graph.nodes), x).numpy(), conv(own, x).numpy())
+    assert_allclose(graph.send_recv(x).numpy(), own.send_recv(x).numpy())
