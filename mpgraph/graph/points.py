@@ -186,13 +186,16 @@ class Periodic:
 
         Their shifts must still be exact opposites, so whole steps are subtracted before rounding.
         """
-        sources = images.nodes.take(src)
-        steps = (images.steps - self.wraps.take(images.nodes, axis=0)).take(src, axis=0)
-        steps += self.wraps.take(dst, axis=0)
-        shift = np.zeros_like(steps)
-        for axis, counts in enumerate(steps.T):
-            shift += counts[:, None] * self._of(self.cells[:, axis], dst)
-        return sources.astype(np.int32), dst.astype(np.int32), shift.astype(self.points.dtype)
+        nodes = images.nodes.astype(np.int32)
+        steps = np.ascontiguousarray((images.steps - self.wraps.take(nodes, axis=0)).T)
+        shift = empty((len(src), len(steps)), self.points.dtype)
+        for first in range(0, len(src), EDGES_PER_RUN):
+            run = slice(first, first + EDGES_PER_RUN)
+            counts = steps.take(src[run], axis=1) - steps.take(dst[run], axis=1)
+            cells = self._of(self.cells, dst[run]).reshape(-1, *self.cells.shape[1:])
+            # Not a matrix product, whose rounding may depend on a row's position.
+            shift[run] = np.transpose(sum(map(np.multiply, counts, cells.transpose(1, 2, 0))))
+        return nodes.take(src), nodes.take(dst), shift
 
     def _of(self, values: np.ndarray, nodes: Any) -> np.ndarray:
         """A value for each graph, as each of `nodes` sees it."""

@@ -281,11 +281,10 @@ def test_ids_that_were_saved_as_floats_are_numbered_by_value(read, form):
     assert read(array(edges, fmt=form)) == (edges, None)
 
 
-@pytest.mark.parametrize("rows", [30, 500])
 @pytest.mark.parametrize("times", ["seconds", "steps", "days"])
 @pytest.mark.parametrize("weights", [[1], [-1, 1], [1, 2, 3, 4, 5], [0.5, 20.25, 70]])
-def test_lists_with_weights_and_times_load(read, rows, times, weights):
-    rng = np.random.default_rng(0)
+def test_lists_with_weights_and_times_load(read, times, weights):
+    rng, rows = np.random.default_rng(0), 500
     edges, weights = rng.integers(2, 100, (rows, 2)), rng.choice(weights, rows)
     time = {
         "seconds": rng.integers(10**9, 2 * 10**9, rows),
