@@ -29,6 +29,7 @@ from benchmarks.rows import Row
 from benchmarks.worker import resident
 
 WIDTH, SECONDS, STEPS = 48, 0.3, 6
+MATRIX_PER_EDGE = "FastRGCNConv", "RGATConv"  # On the largest graph, PyG needs 3.6 GB for each.
 FORMS: dict[str, Callable[[Any], Any]] = {
     "PyG": lambda model: model,
     "torch.compile": torch.compile,
@@ -90,7 +91,9 @@ def time_layers(data: Path, names: list[str]) -> None:
     inputs = [[load("astroph", data)], [load("cora", data)], list(molecules())]
     print("| layer | fused | ca-AstroPh | Cora | molecules |\n|---|---|---|---|---|")
     for name in names or catalogue(*inputs[1][0], WIDTH):
-        ratios = " | ".join(f"{speed_up(name, batches):.2f}x" for batches in inputs)
+        left_out = int(name in MATRIX_PER_EDGE)
+        cells = [f"{speed_up(name, batches):.2f}x" for batches in inputs[left_out:]]
+        ratios = " | ".join(["not timed"] * left_out + cells)
         print(f"| `{name}` | {left_to_torch(name)} | {ratios} |", flush=True)
 
 
