@@ -101,6 +101,7 @@ nav:
       - torch.md
   - Training:
       - training.md
+      - distributed.md
       - examples.md
       - own-data.md
       - cli.md

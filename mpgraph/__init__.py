@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from mpgraph import (  # noqa: F401
         bench,
         dataset,
+        distributed,
         io,
         models,
         nn,
@@ -113,6 +114,7 @@ __all__ = [
 _ON_USE = (
     "bench",
     "dataset",
+    "distributed",
     "io",
     "models",
     "nn",

@@ -13,6 +13,7 @@ from mpgraph import __version__
 COMMANDS = {
     "train": "train a node classifier on a citation graph or on your own files",
     "predict": "apply a saved model to new files",
+    "partition": "divide a graph into parts, to train on several ranks",
     "bench": "time the reduction kernels",
     "cache": "show or clear the cache of compiled kernels",
 }

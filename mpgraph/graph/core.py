@@ -59,7 +59,8 @@ class GraphCore(MessagePassing, GraphBase):
         graph_feat: Features | None = None,
     ) -> Self:
         """Wrap parts that are already checked; `node_feats` has one dict for each of `SIDES`."""
-        graph = cls.__new__(cls)
+        kind: Any = getattr(topology, "graph_class", cls)  # One rank's part stays a DistGraph.
+        graph = kind.__new__(kind)
         feats = list(node_feats) or [{} for _ in cls.SIDES]
         graph.topology, graph._starts = topology, starts
         graph.src_node_feat, graph.dst_node_feat = feats[0], feats[-1]

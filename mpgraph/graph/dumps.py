@@ -26,6 +26,13 @@ WORTH_MAPPING = 1 << 20
 
 def dump(graph: Any, path: str | os.PathLike) -> None:
     """See `GraphBase.dump`."""
+    with writing(path) as out:
+        _write_graph(out, graph)
+
+
+@contextmanager
+def writing(path: str | os.PathLike) -> Iterator[Writer]:
+    """What the block writes takes the place of `path`, all or nothing."""
     target = Path(path).resolve()
     atomic.recover(target)
     _check_replaceable(target)
@@ -33,33 +40,38 @@ def dump(graph: Any, path: str | os.PathLike) -> None:
         draft.mkdir(parents=True)
         if target.exists():
             shutil.copymode(target, draft)
-        _write_graph(Writer(draft), graph)
+        yield Writer(draft)
         _check_replaceable(target)  # Again, because writing may have taken minutes.
 
 
 def load(cls: Any, path: str | os.PathLike, mmap_mode: str | None) -> Any:
     """See `GraphBase.load`."""
+    with reading(path, cls.KIND, mmap_mode) as source:
+        source.check_complete()
+        if cls.KIND == "HeterGraph":
+            return _read_hetergraph(source, cls, mmap_mode)
+        return _read_graph(source, "", cls, mmap_mode)
+
+
+@contextmanager
+def reading(path: str | os.PathLike, kind: str, mmap_mode: str | None) -> Iterator[Reader]:
+    """A dump of the class `kind`, which must stay in place during the block."""
     if mmap_mode not in (None, "r", "r+", "c"):
         raise ValueError(f"mmap_mode is 'r', 'r+', 'c' or None, not {mmap_mode!r}.")
     target = Path(path).resolve()
     root = atomic.current(target)
     before = root.stat()
-    with _reading(f"Cannot load {path}"):
+    with _failing_as(f"Cannot load {path}"):
         source = Reader(root)
-        if source.kind != cls.KIND:
+        if source.kind != kind:
             raise ValueError(f"it holds a {source.kind}; use {source.kind}.load")
-        source.check_complete()
-        if cls.KIND == "HeterGraph":
-            graph = _read_hetergraph(source, cls, mmap_mode)
-        else:
-            graph = _read_graph(source, "", cls, mmap_mode)
+        yield source
     if not os.path.samestat(before, atomic.current(target).stat()):
         raise OSError(f"{path} was replaced while it was being loaded; load it again.")
-    return graph
 
 
 @contextmanager
-def _reading(failure: str, raised: type[Exception] = ValueError) -> Iterator[None]:
+def _failing_as(failure: str, raised: type[Exception] = ValueError) -> Iterator[None]:
     """Turn the ways in which files can be wrong into one kind of error that names the dump."""
     try:
         yield
@@ -75,7 +87,7 @@ def _check_replaceable(target: Path) -> None:
     if not target.exists():
         return
     failure = f"Will not replace {target}, since only an earlier dump may be replaced"
-    with _reading(failure, FileExistsError):
+    with _failing_as(failure, FileExistsError):
         if not target.is_dir():
             raise ValueError("it is a file")
         if Path.cwd().is_relative_to(target):
@@ -100,19 +112,19 @@ def _write_graph(out: Writer, graph: Any) -> None:
         out.array("graph_node_index", graph._starts)
         node_feat = checked_node_features(graph.node_feat, graph.num_nodes, graph._types)
         shared, typed = shared_and_typed(node_feat)
-        _write_features(out, "node_feat/", shared, graph.num_nodes)
+        write_features(out, "node_feat/", shared, graph.num_nodes)
         for key in filter(typed.get, typed):
             folder = out.name("node_feat/", key) + "/"
-            _write_features(out, folder, typed[key], graph.num_nodes_by_type(key))
+            write_features(out, folder, typed[key], graph.num_nodes_by_type(key))
         for key in graph.edge_types:
             _write_edges(out, out.name("", key) + "/", graph[key])
     else:
         _write_edges(out, "", graph)
         for end, side in graph.SIDES.items():
             features, count = getattr(graph, f"{side}node_feat"), graph.topology.num_nodes[end]
-            _write_features(out, f"{side}node_feat/", features, count)
+            write_features(out, f"{side}node_feat/", features, count)
     labels = graph_features(graph.graph_feat, graph.num_graph)
-    _write_features(out, "graph_feat/", labels, graph.num_graph)
+    write_features(out, "graph_feat/", labels, graph.num_graph)
     out.mark(graph.KIND)
 
 
@@ -132,16 +144,16 @@ def _write_edges(out: Writer, at: str, graph: Any) -> None:
         out.array(f"{at}graph_{side}node_index", graph._graph_starts(end))
     out.array(at + "num_graph", np.int64(graph.num_graph))
     out.array(at + "graph_edge_index", graph.csr("dst").indptr[graph._graph_starts("dst")])
-    _write_features(out, at + "edge_feat/", graph.edge_feat, graph.num_edges)
+    write_features(out, at + "edge_feat/", graph.edge_feat, graph.num_edges)
     if sample := topology.sample:
         drawn = {"scale": sample.scale(), "edge_ids": sample.edge_ids()}
         left_out = {key: build() for key, build in sample.left_out.items()}
-        _write_features(out, at + "hop/edge_feat/", drawn, graph.num_edges)
-        _write_features(out, at + "hop/node_feat/", left_out, graph.num_nodes)
+        write_features(out, at + "hop/edge_feat/", drawn, graph.num_edges)
+        write_features(out, at + "hop/node_feat/", left_out, graph.num_nodes)
         out.array(at + "hop/zeros_in", np.fromiter(sample.zeros_in, object))
 
 
-def _write_features(out: Writer, folder: str, features: Features, count: int) -> None:
+def write_features(out: Writer, folder: str, features: Features, count: int) -> None:
     for key, value in checked_features(features, count, Path(folder).name).items():
         out.array(out.name(folder, key), value)
 
@@ -169,7 +181,7 @@ def _read_hetergraph(source: Reader, cls: Any, mmap_mode: Any) -> Any:
     starts = (
         _read_starts(source, "", "", count) if source.has("num_graph") else np.array([0, count])
     )
-    labels = _read_features(source, "graph_feat/", len(starts) - 1, mmap_mode)
+    labels = read_features(source, "graph_feat/", len(starts) - 1, mmap_mode)
     return cls.__new__(cls)._assemble(graphs, count, node_types, node_feat, starts, labels)
 
 
@@ -182,11 +194,11 @@ def _read_graph(source: Reader, at: str, cls: Any, mmap_mode: Any) -> Any:
         starts[end] = _read_starts(source, at, side, counts[end])
     topology = _read_topology(source, at, counts, mmap_mode)
     node_feats = [
-        _read_features(source, f"{at}{side}node_feat/", counts[end], mmap_mode)
+        read_features(source, f"{at}{side}node_feat/", counts[end], mmap_mode)
         for end, side in cls.SIDES.items()
     ]
-    edge_feat = _read_features(source, at + "edge_feat/", topology.num_edges, mmap_mode)
-    labels = _read_features(source, at + "graph_feat/", len(starts["dst"]) - 1, mmap_mode)
+    edge_feat = read_features(source, at + "edge_feat/", topology.num_edges, mmap_mode)
+    labels = read_features(source, at + "graph_feat/", len(starts["dst"]) - 1, mmap_mode)
     return cls.from_topology(topology, node_feats, edge_feat, starts, labels)
 
 
@@ -218,14 +230,14 @@ def _read_topology(source: Reader, at: str, counts: dict[str, int], mmap_mode: A
             raise ValueError(f"{at}adj_{end} does not match {at}edges.npy")
         topology.adopt(end, *arrays)
     if source.has(at + "hop/zeros_in"):
-        drawn = _read_features(source, at + "hop/edge_feat/", len(src), None)
-        left_out = _read_features(source, at + "hop/node_feat/", counts["dst"], None)
+        drawn = read_features(source, at + "hop/edge_feat/", len(src), None)
+        left_out = read_features(source, at + "hop/node_feat/", counts["dst"], None)
         zeros_in = source.array(at + "hop/zeros_in")
         topology.sample = Sample.of_arrays(drawn["scale"], left_out, drawn["edge_ids"], zeros_in)
     return topology
 
 
-def _read_features(source: Reader, folder: str, count: int, mmap_mode: Any) -> Features:
+def read_features(source: Reader, folder: str, count: int, mmap_mode: Any) -> Features:
     features = {key: source.array(stem, mmap_mode) for key, stem in source.names(folder).items()}
     check_rows(features, count, Path(folder).name)
     return features

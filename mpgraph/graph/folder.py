@@ -4,6 +4,7 @@ The mark, `mpgraph.json`, gives the format, the class, the size of each file, an
 behind each file of features and each folder of edges. A folder without one may be PGL's.
 """
 
+import itertools
 import json
 import os
 import re
@@ -78,6 +79,16 @@ class Writer:
                 # Given a real file, NumPy writes through C, and its error omits the cause.
                 npy.write_array(SimpleNamespace(write=file.write), array, allow_pickle=False)
 
+    def pieces(self, stem: str, count: int, pieces: Iterator[np.ndarray]) -> None:
+        """Save `count` rows as `.npy`, from one or more pieces that are never all in memory."""
+        first = next(pieces)
+        shape, dtype = (count, *first.shape[1:]), npy.dtype_to_descr(first.dtype)
+        header = {"descr": dtype, "fortran_order": False, "shape": shape}
+        with self._file(stem + ".npy") as file:
+            npy.write_array_header_1_0(file, header)
+            for piece in itertools.chain([first], pieces):
+                file.write(piece.tobytes())
+
     def mark(self, kind: str) -> None:
         """Finish the dump of a graph whose class is called `kind`."""
         self._json(
@@ -120,11 +131,10 @@ class Reader:
             )
         self.kind, self._names, self._sizes = mark["class"], mark["names"], mark["sizes"]
 
-    def check_complete(self) -> None:
-        """Refuse a dump of ours in which a file is missing or has changed its size."""
+    def check_complete(self, folder: str = "") -> None:
+        """Refuse a dump of ours in which a file of `folder` is missing or has changed its size."""
         for name, size in {} if self.is_pgl else self._sizes.items():
-            found = self._path(name).stat().st_size
-            if found != size:
+            if name.startswith(folder) and (found := self._path(name).stat().st_size) != size:
                 raise ValueError(f"{name} has {found} bytes, but was written with {size}")
 
     def owns(self, name: str) -> bool:

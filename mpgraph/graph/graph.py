@@ -108,7 +108,7 @@ class Graph(GraphCore):
         In a periodic graph, a loop has the shift 0.
         """
         lacks_loop = np.ones(self.num_nodes, bool)
-        lacks_loop[self.topology.ids["dst"][self._is_loop()]] = False
+        lacks_loop[self._ends()["dst"][self._is_loop()]] = False
         loops = np.flatnonzero(lacks_loop)
         shifts = shift_of(self.edge_feat)
         edge_feat = {
@@ -194,9 +194,13 @@ class Graph(GraphCore):
         shifts = self._shifts()
         return None if shifts is None else image_numbers(shifts.T)
 
+    def _ends(self) -> dict[str, np.ndarray]:
+        """The edges' sources and destinations, for work that is right on one rank's part too."""
+        return self.topology.ids
+
     def _is_loop(self) -> np.ndarray:
         """For each edge, whether it comes from its destination itself, and not from an image."""
-        src, dst = self.topology.ids.values()
+        src, dst = self._ends().values()
         shifts = self._shifts()
         return src == dst if shifts is None else (src == dst) & ~shifts.any(axis=1)
 
@@ -214,7 +218,7 @@ class Graph(GraphCore):
     def _with_more_edges(
         self, src: np.ndarray, dst: np.ndarray, edge_feat: Features, sample: Sample | None
     ) -> Self:
-        ids = self.topology.ids
+        ids = self._ends()
         return self._with_edges(
             np.concatenate([ids["src"], src], dtype=np.int32),
             np.concatenate([ids["dst"], dst], dtype=np.int32),

@@ -10,7 +10,7 @@ from mpgraph.tensor import EdgeValue, Tensor, as_tensor
 from mpgraph.tensor.foreign import is_torch, torch_side
 
 
-def _sendable(feature: Any, what: str, keep: bool = True) -> Tensor:
+def sendable(feature: Any, what: str, keep: bool = True) -> Tensor:
     try:
         return as_tensor(feature, keep)
     except TypeError as error:
@@ -28,7 +28,7 @@ def on_edges(
     """A feature of the nodes at `end`, or with None of the edges, as each edge sees it."""
     if is_torch(feature):
         return torch_side().call(on_edges, feature, topology, end, what, label)
-    tensor = _sendable(feature, what, keep)
+    tensor = sendable(feature, what, keep)
     if not (isinstance(tensor, EdgeValue) and end is None):
         check_rows(tensor.shape, topology, end, what)
     return EdgeValue.of(tensor, topology, end, label)
@@ -125,6 +125,6 @@ def _as_argument(
         return EdgeFeatures(features, what, partial(_as_argument, topology, spread, copies, end))
     if not (isinstance(features, Tensor) or is_torch(features)):
         if id(features) not in copies:  # It is held too, so that its id is not reused.
-            copies[id(features)] = _sendable(features, what), features
+            copies[id(features)] = sendable(features, what), features
         features = copies[id(features)][0]
     return spread(features, topology, end, what, label)

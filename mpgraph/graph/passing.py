@@ -35,6 +35,7 @@ class MessagePassing:
     src_node_feat: dict[Any, Any]
     dst_node_feat: dict[Any, Any]
     edge_feat: dict[Any, Any]
+    _on_edges = staticmethod(on_edges)  # A DistGraph fetches other ranks' rows here.
 
     def send(
         self,
@@ -86,7 +87,7 @@ class MessagePassing:
         name_captured(function)
         try:
             if (model := torch_in(src, dst, edge)) is None:
-                messages = function(*send_arguments(self.topology, src, dst, edge))
+                messages = function(*send_arguments(self.topology, src, dst, edge, self._on_edges))
             else:
                 messages = torch_side().send(function, self.topology, (src, dst, edge), model)
         except (AttributeError, TypeError) as error:
@@ -177,7 +178,7 @@ class MessagePassing:
         """
         if is_torch(feature):
             return torch_side().call(MessagePassing.send_recv, self, feature, reduce_func, out_size)
-        value = on_edges(feature, self.topology, "src", "feature", "feature", keep=False)
+        value = self._on_edges(feature, self.topology, "src", "feature", "feature", keep=False)
         return self._reduced(value, reduce_func, out_size)
 
     def send_u_recv(
@@ -205,8 +206,10 @@ class MessagePassing:
         keep = grad_enabled() and any(
             getattr(x, "requires_grad", False) for x in (feature, edge_feature)
         )
-        source = on_edges(feature, self.topology, "src", "feature", "feature", keep)
-        edge = on_edges(edge_feature, self.topology, None, "edge_feature", "edge_feature", keep)
+        source = self._on_edges(feature, self.topology, "src", "feature", "feature", keep)
+        edge = self._on_edges(
+            edge_feature, self.topology, None, "edge_feature", "edge_feature", keep
+        )
         return self._reduced(combined(message_op, source, edge), reduce_op, out_size)
 
     def send_uv(self, src_feature: Any, dst_feature: Any, message_op: str = "add") -> Tensor:
@@ -215,8 +218,8 @@ class MessagePassing:
         A `message_op` of "sub", "mul" or "div" replaces the +. The axes after the first broadcast
         as in NumPy, so `[N, H, F]` goes with `[N, F]`.
         """
-        src = on_edges(src_feature, self.topology, "src", "src_feature", "src_feature")
-        dst = on_edges(dst_feature, self.topology, "dst", "dst_feature", "dst_feature")
+        src = self._on_edges(src_feature, self.topology, "src", "src_feature", "src_feature")
+        dst = self._on_edges(dst_feature, self.topology, "dst", "dst_feature", "dst_feature")
         if (model := torch_in(src, dst)) is not None:
             src, dst = torch_side().like(src, model), torch_side().like(dst, model)
         return combined(message_op, src, dst)

@@ -6,6 +6,8 @@ import numpy as np
 
 from mpgraph.compiler.run import compute
 from mpgraph.csr.ids import as_count
+from mpgraph.distributed import sum_over_ranks
+from mpgraph.distributed.world import joined
 from mpgraph.nn.module import Module, Parameter
 from mpgraph.tensor import Tensor, as_tensor
 from mpgraph.tensor.functions import maximum
@@ -15,7 +17,8 @@ class BatchNorm(Module):
     """(x - mean) / sqrt(variance + eps) * weight + bias, per feature (Ioffe and Szegedy 2015).
 
     In training the mean and variance are those of all rows; inside a message, of all edges. After
-    `eval()` they are the buffers `running_mean` and `running_var`.
+    `eval()` they are the buffers `running_mean` and `running_var`. Once a `DistGraph` has been
+    loaded, the rows are those of all ranks.
 
     Args:
         momentum: The share of each batch in the running statistics. None makes them averages.
@@ -75,16 +78,16 @@ class BatchNorm(Module):
         Squares of x itself would cancel where the mean is large. Any constant gives the same
         result, so it needs no gradient, and the rounding of the first mean does not matter.
         """
-        count = x.size // self.width
+        count = int(_on_all_ranks(x.size // self.width))
         if count == 1:
             raise ValueError(
                 f"BatchNorm got one row, shape {x.shape}, which has no variance. Train on larger "
                 "batches, or call .eval() to use the running statistics."
             )
-        centre = _feature_means(x).detach()
+        centre = _feature_means(x, count).detach()
         shifted = x - _as_feature_of(x, centre)
-        offset = _feature_means(shifted)
-        variance = maximum(_feature_means(shifted * shifted) - offset * offset, 0)
+        offset = _feature_means(shifted, count)
+        variance = maximum(_feature_means(shifted * shifted, count) - offset * offset, 0)
         if self.track_running_stats and count:
             compute([offset.node, variance.node])  # In one pass.
             unbiased = variance.numpy() * (count / (count - 1))
@@ -98,9 +101,14 @@ class BatchNorm(Module):
         self.running_var = (1 - share) * self.running_var.numpy() + share * variance
 
 
-def _feature_means(x: Tensor) -> Tensor:
+def _feature_means(x: Tensor, count: int) -> Tensor:
     """The mean over every axis but 1; 0 without rows."""
-    return x.sum((0, *range(2, x.ndim))) / max(x.size // x.shape[1], 1)
+    return _on_all_ranks(x.sum((0, *range(2, x.ndim)))) / max(count, 1)
+
+
+def _on_all_ranks(total: Any) -> Any:
+    job = joined()
+    return sum_over_ranks(total) if job and job.has_part else total
 
 
 def _as_feature_of(x: Tensor, values: Tensor) -> Tensor:

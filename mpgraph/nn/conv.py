@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mpgraph.distributed import DistGraph
 from mpgraph.graph import BiGraph, Graph, HeterGraph
 from mpgraph.nn.bipartite import (
     Size,
@@ -30,7 +31,7 @@ from mpgraph.nn.dense import (
 from mpgraph.nn.functional import as_floats, degree_norm, float_dtype, node_rows
 from mpgraph.nn.module import Module, Parameter
 from mpgraph.nn.sampled import incoming_weight, scaled, scaled_sum
-from mpgraph.tensor import Tensor, as_tensor, is_sparse
+from mpgraph.tensor import Tensor, as_tensor, checkpoint, is_sparse
 from mpgraph.tensor.functions import leaky_relu, maximum, where
 
 Aggregate = Callable[[Any], Tensor]
@@ -60,6 +61,8 @@ def hop(
     if count is not None and count < len(at_dst):
         weight = of_kept_edges(graph, count, weight) if np.ndim(weight) else weight
         graph, at_dst = onto_first(graph, count), at_dst[:count]
+    if isinstance(graph, DistGraph):
+        return _hop_on_part(graph, h * at_src, at_dst, weight)
 
     def message(src: Any, dst: Any, edge: Any) -> Tensor:
         scale = src["norm"] * dst["norm"]
@@ -67,6 +70,19 @@ def hop(
 
     msgs = graph.send(message, src_feat={"h": h, "norm": at_src}, dst_feat={"norm": at_dst})
     return graph.recv(msgs, "sum")
+
+
+def _hop_on_part(graph: DistGraph, scaled_rows: Tensor, norm: Tensor, weight: Any) -> Tensor:
+    """The rows come scaled, so that other ranks get one array and not two."""
+
+    def message(src: Any, dst: Any, edge: Any) -> Tensor:
+        return src * (dst if weight is None else dst * weight)
+
+    def total(rows: Tensor) -> Tensor:
+        return graph.recv(graph.send(message, src_feat=rows, dst_feat=norm), "sum")
+
+    # A sum's gradient does not need the copy of the rows that has the halo appended.
+    return checkpoint(total, scaled_rows)
 
 
 def _sources(graph: Graph | BiGraph, feature: Any) -> tuple[Tensor, int]:

@@ -9,6 +9,7 @@ from mpgraph.autograd.random import generator
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count
 from mpgraph.csr.sample import Sample
+from mpgraph.distributed import DistGraph, sum_over_ranks
 from mpgraph.graph import Graph
 from mpgraph.graph.graph import require_graph
 from mpgraph.nn.bipartite import first_rows
@@ -232,7 +233,10 @@ class SGCConv(Module):
 
     def _smooth_once(self, graph: Graph, x: np.ndarray) -> Tensor:
         cache = self._cache
-        if not (cache and cache[0] is graph.topology and _same_values(cache[1], x)):
+        is_stale = not (cache and cache[0] is graph.topology and _same_values(cache[1], x))
+        if isinstance(graph, DistGraph):  # Another rank's rows may have changed.
+            is_stale = bool(sum_over_ranks(int(is_stale)))
+        if is_stale or not cache:
             kept = Tensor(x)  # A copy, if x is on memory that its owner may write to.
             cache = self._cache = (
                 graph.topology,
