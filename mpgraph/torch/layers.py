@@ -35,8 +35,8 @@ from mpgraph.torch.inputs import Bypassed, mode_obstacle, obstacle, sharing_leav
 from mpgraph.torch.scatters import reduce_as_torch
 from mpgraph.torch.stand_ins import methods_with_stand_ins, recent
 
-# With fewer numbers on its edges, torch is done with a round before we have planned it.
-LEAST_NUMBERS = 450_000
+# With fewer edges, or fewer numbers on them, torch is done with a round before we have planned it.
+LEAST_EDGES, LEAST_NUMBERS = 4096, 500_000
 REDUCERS = {
     aggr.SumAggregation: "sum",
     aggr.MeanAggregation: "mean",
@@ -49,6 +49,9 @@ HOOKS = operator.attrgetter(
         for step in ("propagate", "message", "aggregate", "edge_update")
         for kind in ("hooks", "pre_hooks")
     ]
+)
+OWN_HOOKS = operator.attrgetter(
+    "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 )
 _calling: ContextVar[Any] = ContextVar("calling", default=None)
 _returns_weights = ContextVar("returns_weights", default=False)
@@ -110,22 +113,37 @@ class FusedLayer:
         """PyG would put a `propagate` of its own into this class."""
 
     def __prepare_scriptable__(self: Any) -> Any:
-        plain = object.__new__(self.plain_class)
-        plain.__setstate__({k: v for k, v in vars(self).items() if k != "_recent"})
+        plain = self._plain_twin()
+        plain._set_jittable_templates()
         return plain
 
-    @torch.compiler.disable
     def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+            return self._call_fused(args, kwargs)
+        is_small = not _is_worth_it(_num_edges(args, kwargs) or LEAST_EDGES)
+        # Hooks are given the module, and parametrizations live in a further subclass.
+        if (
+            is_small
+            and "plain_class" in vars(type(self))
+            and not any((*OWN_HOOKS(self), *HOOKS(self)))
+        ):
+            return self._plain_twin()(*args, **kwargs)
+        return self._call_fused(args, kwargs)
+
+    def _plain_twin(self: Any) -> Any:
+        """The layer as PyG made it, with the very same attributes."""
+        twin = object.__new__(self.plain_class)
+        object.__setattr__(twin, "__dict__", vars(self))
+        return twin
+
+    @torch.compiler.disable
+    def _call_fused(self: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         with _call_of(self, bool(kwargs.get("return_attention_weights"))):
             return self._call_with_edges_marked(args, kwargs)
 
-    def _call_with_edges_marked(self: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        given = (*args, *kwargs.values())
-        if len(given) > 2 and not torch.jit.is_tracing():
-            edge_index = next(filter(_is_edge_index, given), None)
-            mark = functools.partial(
-                self._marked_if_wide, 0 if edge_index is None else edge_index.shape[1]
-            )
+    def _call_with_edges_marked(self: Any, args: Any, kwargs: Any) -> Any:
+        if len(args) + len(kwargs) > 2 and not torch.jit.is_tracing():
+            mark = functools.partial(self._marked_if_wide, _num_edges(args, kwargs))
             args, kwargs = (
                 (*args[:1], *map(mark, args[1:])),
                 {k: mark(x) for k, x in kwargs.items()},
@@ -136,7 +154,7 @@ class FusedLayer:
         """A layer may run a network on its edge features before it propagates, as SchNet does."""
         if not (_has_edge_rows(x, num_edges) and x.is_floating_point() and x.ndim > 1):
             return x
-        is_fused = _is_worth_it(x.numel()) and not self._obstacle([x])
+        is_fused = _is_worth_it(num_edges, x.numel() // num_edges) and not self._obstacle([x])
         return as_edge_rows(x) if is_fused else x
 
     def _src_row(self: Any) -> int:
@@ -191,7 +209,7 @@ class FusedLayer:
             if step == "edge_updater":
                 width = max(width, self._attention_width())
             is_begun = any(type(x) is Deferred for x in tensors)
-            if not (is_begun or _is_worth_it(edge_index.shape[1] * width)):
+            if not (is_begun or _is_worth_it(edge_index.shape[1], width)):
                 return None
             reason = self._obstacle([edge_index, *tensors])
             if not reason and edge_index.shape[1] > 1 and sizes:
@@ -288,12 +306,17 @@ def _is_edge_index(x: Any) -> bool:
     return x.dtype in (torch.int64, torch.int32) and x.ndim == 2 and x.shape[0] == 2
 
 
+def _num_edges(args: Any, kwargs: dict[str, Any]) -> int:
+    """In the largest `edge_index` of a call, or 0 if it has none."""
+    return max((x.shape[1] for x in (*args, *kwargs.values()) if _is_edge_index(x)), default=0)
+
+
 def _has_edge_rows(x: Any, num_edges: int) -> bool:
     is_ordinary = type(x) in (torch.Tensor, torch.nn.Parameter, Bypassed)
     return is_ordinary and num_edges > 0 and x.shape[:1] == (num_edges,)
 
 
-def _is_worth_it(numbers: int) -> bool:
+def _is_worth_it(num_edges: int, width: int = LEAST_NUMBERS) -> bool:
     """Within `mp.explain` all sizes are, so that a small example shows what a large one runs."""
-    backend = current_backend()
-    return numbers >= LEAST_NUMBERS or backend != "auto" or bool(report.active())
+    is_large = num_edges >= LEAST_EDGES and num_edges * width >= LEAST_NUMBERS
+    return is_large or current_backend() != "auto" or bool(report.active())

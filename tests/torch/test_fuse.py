@@ -25,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
 
 @pytest.fixture(autouse=True)
 def every_size_in_float64(monkeypatch):
+    monkeypatch.setattr(layers, "LEAST_EDGES", 0)
     monkeypatch.setattr(layers, "LEAST_NUMBERS", 0)
     torch.set_default_dtype(torch.float64)
     torch.manual_seed(0)
@@ -341,6 +342,10 @@ def test_a_small_round_stays_in_torch(monkeypatch):
     layer = mp.torch.fuse(nn.SimpleConv())
     entries = [type(layer(rows(N, width), EDGES).grad_fn).__name__ for width in (4, 5)]
     assert entries == ["ScatterAddBackward0", "_ComputedBackward"]
+    monkeypatch.setattr(layers, "LEAST_EDGES", E + 1)
+    assert type(layer(rows(N, 5), EDGES).grad_fn).__name__ == "ScatterAddBackward0"
+    (keeper := mp.torch.fuse(Network()))(rows(N, 4), EDGES, given := rows(E, 4))
+    assert keeper.given is given
 
 
 @SLOW
