@@ -16,11 +16,12 @@ class Sample:
     """Each array is given as a function and built on first use, since most layers need none.
 
     Attributes:
-        scale: `[E]`, the number of the whole graph's edges that each edge stands for. NaN if
-            that is unknown, as for an edge that `to_undirected` added.
+        scale: `[E]`, the number of the whole graph's edges that each edge stands for.
         left_out: `[N]` arrays about the edges that were not drawn. "indegree", "outdegree" and
             "loops" count them, and `("weight", name)` sums a feature of those that come in.
+            `("drawn", name)` sums it over the drawn ones, to tell whether it was changed since.
             "rim" is "indegree" at the outermost nodes, for which no draw was made, and else 0.
+            The counts are NaN if they are unknown, as after `to_undirected`.
         edge_ids: `[E]`, each edge's id in the whole graph, or -1 if it was added later.
         zeros_in: The names of the weights that were drawn by and hold a 0. No edge stands for one
             that cannot be drawn, so `scale` is then right only for messages times that weight.
@@ -54,11 +55,12 @@ class Sample:
 
     def known_scale(self) -> np.ndarray:
         """`scale`, for a layer that cannot do without it."""
-        if np.isnan(self.scale()).any():
+        if np.isnan(self.left_out["indegree"]()).any():
             raise ValueError(
                 "This layer needs the whole graph's degrees, which a sampled hop no longer knows "
-                "after to_undirected or line_graph. Transform the whole graph before sampling, or "
-                "make the hop a graph of its own first: mp.sampling.subgraph(hop, hop.nodes)."
+                "after edge_subgraph, to_undirected or line_graph. Filter or transform the whole "
+                "graph before sampling, or make the hop a graph of its own first: "
+                "mp.sampling.subgraph(hop, hop.nodes)."
             )
         return self.scale()
 
@@ -85,29 +87,17 @@ class Sample:
 
         return self.with_only(edges, {key: partial(left_out, key) for key in self.left_out})
 
-    def after_dropping(self, kept: np.ndarray, dst: np.ndarray, num_nodes: int) -> Self:
-        """The sample of the edges `kept`. Each of the others takes along those that it stood for.
 
-        If 2 of 6 edges were drawn and 1 is dropped, the degree is 3, so a mean stays a mean.
-        """
-
-        @cache
-        def share() -> np.ndarray:
-            undrawn = np.fmax(self.scale() - 1, 0)
-            before = np.bincount(dst, undrawn, num_nodes)
-            after = np.bincount(dst[kept], undrawn[kept], num_nodes)
-            return np.divide(after, before, out=np.ones(num_nodes), where=before > 0)
-
-        def left_out(key: Any) -> Any:
-            return self.left_out[key]() * (1 if key == "outdegree" else share())
-
-        return self.with_only(kept, {key: partial(left_out, key) for key in self.left_out})
+def unknown_counts(num_nodes: int) -> dict[Any, Callable[[], Any]]:
+    """`left_out` after a change to a hop's edges, which would have changed undrawn ones too."""
+    unknown = partial(np.full, num_nodes, np.nan)
+    return dict.fromkeys(["indegree", "outdegree", "rim", "loops"], unknown)
 
 
 def unknown_sample(num_edges: int, num_nodes: int) -> Sample:
     """The sample of a graph that was made from a hop, but whose edges are not the hop's."""
-    left_out = dict.fromkeys(["indegree", "outdegree", "rim", "loops"], np.zeros(num_nodes))
-    return Sample.of_arrays(np.full(num_edges, np.nan), left_out, np.full(num_edges, -1))
+    edge_ids = partial(np.full, num_edges, -1)
+    return Sample(partial(np.ones, num_edges), unknown_counts(num_nodes), edge_ids)
 
 
 def join_samples(

@@ -9,6 +9,7 @@ import numpy as np
 from mpgraph.csr import CSR, Topology
 from mpgraph.csr.draw import as_fan_out, sample_rows, sample_rows_by_weight
 from mpgraph.csr.ids import as_id_list, as_ids, as_selection
+from mpgraph.csr.sample import unknown_counts
 from mpgraph.csr.sort import sort_edges
 from mpgraph.csr.topology import OTHER_END, join, split
 from mpgraph.graph import convert
@@ -226,9 +227,7 @@ class GraphCore(MessagePassing, GraphBase):
         part = Topology(src, dst, *whole.num_nodes.values())
         if sample := whole.sample:
             # A copy, since the sample reads it later and the caller's array may change.
-            part.sample = sample.after_dropping(
-                chosen.copy(), whole.ids["dst"], whole.num_nodes["dst"]
-            )
+            part.sample = sample.with_only(chosen.copy(), unknown_counts(whole.num_nodes["dst"]))
         return self._with_topology(part, edge_feat)
 
     @property

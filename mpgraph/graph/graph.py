@@ -9,7 +9,7 @@ import numpy as np
 from mpgraph.csr import Topology
 from mpgraph.csr.ids import as_count, count_ids, graph_starts, split_edges
 from mpgraph.csr.pairs import edge_codes, edges_without_reverse, reverse_ids
-from mpgraph.csr.sample import Sample, unknown_sample
+from mpgraph.csr.sample import Sample, unknown_counts, unknown_sample
 from mpgraph.csr.topology import line_edges
 from mpgraph.graph import convert, pyg
 from mpgraph.graph.base import node_batches
@@ -133,7 +133,8 @@ class Graph(GraphCore):
             shift = edge_feat[SHIFT]
             edge_feat[SHIFT] = np.concatenate([shift[: self.num_edges], -shift[self.num_edges :]])
         if sample := self.topology.sample:
-            sample = sample.with_more_edges(np.full(len(lonely), np.nan))
+            sample = sample.with_only(slice(None), unknown_counts(self.num_nodes))
+            sample = sample.with_more_edges(np.ones(len(lonely)))
         return self._with_more_edges(dst[lonely], src[lonely], edge_feat, sample)
 
     def reverse_edge_ids(self) -> np.ndarray:

@@ -69,7 +69,8 @@ def edge_scale(graph: Graph | BiGraph, dtype: DTypeLike = np.float32) -> Tensor:
         raise ValueError(
             f"This hop was drawn by the weight {name!r}, and edges of weight 0 are never drawn, so "
             "it cannot estimate a sum over all edges. Remove those edges from the graph, give "
-            f"them a small weight, or pass GCNConv edge_weight=hop.edge_feat[{name!r}]."
+            f"them a small weight, or pass GCNConv edge_weight=hop.edge_feat[{name!r}] "
+            "of a hop whose edges and weights are unchanged."
         )
 
     def build() -> np.ndarray:

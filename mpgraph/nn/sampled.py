@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from mpgraph.csr.sample import Sample
 from mpgraph.graph import Graph
+from mpgraph.graph.features import as_dense
 from mpgraph.nn.functional import edge_scale, float_dtype
 from mpgraph.tensor import Tensor, as_tensor
 
@@ -32,7 +34,7 @@ def scaled(graph: Graph, like: Any, weight: Any = None) -> Any:
     if sample is None:
         return weight
     like = as_tensor(like, keep=False)
-    if sample.zeros_in and all(_is_feature(graph, name, weight) for name in sample.zeros_in):
+    if sample.zeros_in and all(_is_feature(graph, sample, k, weight) for k in sample.zeros_in):
         # The edges that could not be drawn would have added nothing.
         scale = Tensor(sample.known_scale().astype(float_dtype(like))[:, None])
     else:
@@ -65,13 +67,32 @@ def incoming_weight(graph: Graph, weight: Tensor, given: Any) -> Tensor:
             "Keep edge_weight in the whole graph's edge_feat and "
             "pass hop.edge_feat[name]; or pass norm=, the whole graph's D^-1/2 at these nodes."
         )
+    if not _is_as_drawn(graph, sample, names[0]):
+        raise ValueError(
+            f"edge_feat[{names[0]!r}] was changed after this hop was sampled, so it no longer fits "
+            "the weights of the edges that were not drawn. Change it in the whole graph before "
+            "sampling; or pass GCNConv norm=, the whole graph's D^-1/2 at these nodes."
+        )
     left_out = as_tensor(sample.left_out["weight", names[0]]()).astype(weight.dtype)
     return graph.recv(weight * counts, "sum") + left_out.reshape(graph.num_nodes, 1)
 
 
-def _is_feature(graph: Graph, name: Any, weight: Any) -> bool:
+def _is_feature(graph: Graph, sample: Sample, name: Any, weight: Any) -> bool:
     feature = graph.edge_feat.get(name)
-    return feature is not None and isinstance(weight, Tensor) and _equal(feature, weight)
+    if feature is None or not isinstance(weight, Tensor):
+        return False
+    return _equal(feature, weight) and _is_as_drawn(graph, sample, name)
+
+
+def _is_as_drawn(graph: Graph, sample: Sample, name: Any) -> bool:
+    """Whether the feature's sum over the drawn edges into each node is still the whole graph's."""
+    if ("drawn", name) not in sample.left_out:
+        return False
+    drawn = sample.edge_ids() >= 0
+    values = as_dense(graph.edge_feat[name]).astype(np.float64).ravel()
+    sums = np.bincount(graph.topology.ids["dst"][drawn], values[drawn], graph.num_nodes)
+    # The tolerance allows for a cast to float32.
+    return np.allclose(sums, sample.left_out["drawn", name](), rtol=1e-6, atol=0, equal_nan=True)
 
 
 def _equal(feature: Any, weight: Tensor) -> bool:

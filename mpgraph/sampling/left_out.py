@@ -10,7 +10,7 @@ from mpgraph.csr import Topology
 from mpgraph.csr.draw import sample_rows
 from mpgraph.csr.ids import LIMIT
 from mpgraph.graph import BiGraph, Graph
-from mpgraph.graph.features import Features, take_rows
+from mpgraph.graph.features import Features, as_dense, take_rows
 from mpgraph.tensor import Tensor
 
 
@@ -52,13 +52,18 @@ def weigh_left_out(
         edges = BiGraph.from_topology(Topology(np.zeros_like(owners), owners, 1, len(nodes)))
         return edges.recv(rows.astype(np.float64).reshape(-1), "sum")
 
+    def total_drawn(weight: Any) -> np.ndarray:
+        rows = take_rows(as_dense(weight), graph.csr("dst").edge_ids[places])
+        return np.bincount(dst, rows.astype(np.float64).ravel(), len(nodes))
+
     sums: dict[Any, Callable[[], Any]] = {}
     for name, weight in edge_feat.items():
         is_numeric = isinstance(weight, np.ndarray | Tensor) and weight.dtype.kind in "biuf"
         if is_numeric and weight.shape[1:] in ((), (1,)):
-            sums["weight", name] = build = cache(partial(total, weight))
-            if getattr(weight, "requires_grad", False):
-                build()  # Later, a step may have changed it, or gradients may be off.
+            for kind, add_up in (("weight", total), ("drawn", total_drawn)):
+                sums[kind, name] = build = cache(partial(add_up, weight))
+                if getattr(weight, "requires_grad", False):
+                    build()  # Later, a step may have changed it, or gradients may be off.
     return sums
 
 

@@ -214,12 +214,10 @@ def reloaded(hop, path):
 @pytest.mark.parametrize(
     "derive",
     [
-        lambda hop, _: hop.edge_subgraph(np.ones(hop.num_edges, bool)),
-        lambda hop, _: hop.edge_subgraph(np.arange(hop.num_edges)[::-1]),
         lambda hop, _: mp.Graph.batch([GRAPH, hop, hop]).unbatch()[1],
         reloaded,
     ],
-    ids=["mask", "ids", "unbatch", "dump"],
+    ids=["unbatch", "dump"],
 )
 def test_a_graph_with_a_hops_edges_is_that_hop(draw, derive, tmp_path):
     conv, (hop, ids) = nn.GCNConv(3, 2), draw(GRAPH, SEEDS, 2)
@@ -232,16 +230,47 @@ def test_a_graph_with_a_hops_edges_is_that_hop(draw, derive, tmp_path):
         assert_allclose(layer(twin).numpy(), layer(hop).numpy())
 
 
-def test_an_edge_that_is_dropped_from_a_hop_leaves_the_whole_graph():
-    conv, (hop, ids) = nn.GCNConv(3, 2), by_neighbor_sampler(GRAPH, SEEDS, -1)
-    kept = np.arange(hop.num_edges) % 2 == 0
-    whole = GRAPH.edge_subgraph(np.setdiff1d(range(len(EDGES)), hop.edge_ids[~kept]))
-    rows = conv(hop.edge_subgraph(kept), X[ids]).numpy()[:4]
-    assert_allclose(rows, conv(whole, X).numpy()[SEEDS])
+def test_a_filtered_hop_keeps_its_edge_ids(draw):
+    hop, ids = draw(GRAPH, SEEDS, 2)
+    part = hop.edge_subgraph([3, 0])
+    assert (ids[part.edges] == EDGES[part.edge_ids]).all()
 
-    star = mp.Graph([(v, 0) for v in range(1, 7)])
-    half = by_neighbor_sampler(star, [0], 2)[0].edge_subgraph([0])
-    assert_allclose(degree_norm(half).numpy()[0], 3**-0.5)
+
+def test_a_hop_without_its_loops_is_refused_though_none_was_drawn():
+    graph = mp.Graph([(0, 0), (1, 0)], edge_feat={"w": np.array([1e-30, 1])})
+    hop, ids = by_weight(graph, [0], 1)
+    assert hop.edge_ids.tolist() == [1]
+    loopless = hop.edge_subgraph(hop.edges[:, 0] != hop.edges[:, 1])
+    with pytest.raises(ValueError, match=r"edge_subgraph.*before sampling"):
+        nn.LightGCNConv()(loopless.add_self_loops(), X[ids])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [np.log1p, lambda w: w / 10, lambda w: np.multiply(w, 10, out=w)],
+    ids=["replaced", "scaled", "in place"],
+)
+def test_weights_that_were_changed_on_a_hop_are_refused(draw, change, tmp_path):
+    hop, ids = draw(GRAPH, SEEDS, 2)
+    hop.edge_feat["w"] = change(hop.edge_feat["w"])
+    for twin in (hop, hop.add_self_loops(), mp.Graph.batch([hop]), reloaded(hop, tmp_path)):
+        with pytest.raises(ValueError, match=r"'w'\] was changed.*before sampling"):
+            nn.GCNConv(3, 2)(twin, X[ids], edge_weight=twin.edge_feat["w"])
+
+
+def test_weights_may_change_their_shape_and_precision(draw):
+    conv, (hop, ids) = nn.GCNConv(3, 2), draw(GRAPH, SEEDS, -1)
+    hop.edge_feat["w"] = hop.edge_feat["w"][:, 0].astype(np.float32)
+    rows = conv(hop, X[ids], edge_weight=hop.edge_feat["w"]).numpy()[:4]
+    assert_allclose(rows, conv(GRAPH, X, edge_weight=WEIGHT).numpy()[SEEDS], atol=1e-5)
+
+
+def test_changed_weights_do_not_make_up_for_edges_of_weight_zero():
+    graph = mp.Graph([(1, 0), (2, 0)], edge_feat={"w": np.array([0.0, 1])})
+    hop, ids = by_weight(graph, [0], -1)
+    hop.edge_feat["w"] += 1
+    with pytest.raises(ValueError, match="weight 0 are never drawn"):
+        nn.GCNConv(3, 2, norm=False)(hop, X[ids], edge_weight=hop.edge_feat["w"])
 
 
 def test_a_typed_hop_keeps_its_degrees_as_one_graph():
@@ -253,7 +282,14 @@ def test_a_typed_hop_keeps_its_degrees_as_one_graph():
 
 
 @pytest.mark.parametrize(
-    "derive", [mp.Graph.to_undirected, mp.Graph.line_graph, mp.utils.transform.to_undirected]
+    "derive",
+    [
+        mp.Graph.to_undirected,
+        mp.Graph.line_graph,
+        mp.utils.transform.to_undirected,
+        lambda hop: hop.edge_subgraph(hop.edge_feat["w"][:, 0] > 1),
+        lambda hop: hop.edge_subgraph(np.zeros(hop.num_edges, bool)),
+    ],
 )
 def test_layers_refuse_a_hop_with_other_edges(derive):
     graph = derive(by_neighbor_sampler(GRAPH, SEEDS, -1)[0])
