@@ -65,6 +65,8 @@ def resident(field: str) -> int:
 def weigh_form(form: Form, problem: Problem, warm_up: Problem) -> dict[str, Any]:
     """The resident bytes that one call adds at its peak, without and with building the graph."""
     form.build(warm_up).run()  # Libraries and compilers load here, outside the measurement.
+    if runtime := sys.modules.get("mpgraph.runtime"):
+        runtime.release_buffers()  # The warm-up's would count, or be reused and so not count.
     edge_lists = problem.shuffled_edges.nbytes + problem.src.nbytes + problem.dst.nbytes
     gc.collect()
     before_graph = resident("VmRSS") - edge_lists

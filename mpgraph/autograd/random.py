@@ -19,6 +19,7 @@ _seed = np.random.SeedSequence()
 _stream = np.random.default_rng(_seed)
 _fork_numbers = itertools.count()
 _seeded_outside_worker = False
+rank = 0  # Under MPI the ranks share a stream, but must not share dropout masks.
 _this_fork = threading.local()  # Two threads may fork at once.
 _local_stream: ContextVar[Callable[[], np.random.Generator] | None] = ContextVar(
     "local_stream", default=None

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd.random import get_rng_state, set_rng_state
+from mpgraph.autograd import random
 from mpgraph.compiler import budget
 from mpgraph.runtime.threads import get_num_threads, set_num_threads, usable_cpus
 
@@ -39,7 +39,7 @@ class World:
         except (ImportError, RuntimeError) as error:  # The latter if it finds no MPI library.
             raise ImportError(
                 "mp.distributed needs mpi4py and an MPI library: pip install "
-                f"'mpgraph[distributed]' mpich ({error})"
+                f"mpi4py mpich ({error})"
             ) from error
         self._mpi, self._comm = MPI, MPI.COMM_WORLD.Dup()
         self.rank: int = self._comm.rank
@@ -49,7 +49,8 @@ class World:
         if self.size > 1:
             self._show_error, sys.excepthook = sys.excepthook, self._abort
             atexit.register(self._leave)
-            set_rng_state(self.gather(get_rng_state(), "joins")[0])
+            random.set_rng_state(self.gather(random.get_rng_state(), "joins")[0])
+            random.rank = self.rank
             self._share_cores()
             # Computing a freed gradient again takes all ranks, so the small ones must free it too.
             budget.WORTH_FREEING = 0

@@ -31,7 +31,7 @@ from mpgraph.nn.dense import (
 from mpgraph.nn.functional import as_floats, degree_norm, float_dtype, node_rows
 from mpgraph.nn.module import Module, Parameter
 from mpgraph.nn.sampled import incoming_weight, scaled, scaled_sum
-from mpgraph.tensor import Tensor, as_tensor, checkpoint, is_sparse
+from mpgraph.tensor import Tensor, as_tensor, is_sparse
 from mpgraph.tensor.functions import leaky_relu, maximum, where
 
 Aggregate = Callable[[Any], Tensor]
@@ -78,11 +78,7 @@ def _hop_on_part(graph: DistGraph, scaled_rows: Tensor, norm: Tensor, weight: An
     def message(src: Any, dst: Any, edge: Any) -> Tensor:
         return src * (dst if weight is None else dst * weight)
 
-    def total(rows: Tensor) -> Tensor:
-        return graph.recv(graph.send(message, src_feat=rows, dst_feat=norm), "sum")
-
-    # A sum's gradient does not need the copy of the rows that has the halo appended.
-    return checkpoint(total, scaled_rows)
+    return graph.recv(graph.send(message, src_feat=scaled_rows, dst_feat=norm), "sum")
 
 
 def _sources(graph: Graph | BiGraph, feature: Any) -> tuple[Tensor, int]:

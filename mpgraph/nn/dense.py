@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd.random import generator, next_seed, seeded_by
+from mpgraph.autograd.random import generator
 from mpgraph.csr.ids import as_count, as_ids
-from mpgraph.distributed.world import joined
 from mpgraph.nn.module import Module, Parameter, Sequential
 from mpgraph.tensor import EdgeValue, Tensor, as_tensor, functions, is_sparse
 
@@ -147,10 +146,6 @@ class Dropout(Module):
         self.p = p
 
     def forward(self, x: Any) -> Tensor:
-        if self.training and self.p and (job := joined()):
-            seed = next_seed() + job.rank  # The ranks share a stream, but must not share masks.
-            with seeded_by(lambda: seed):
-                return functions.dropout(x, self.p)
         return functions.dropout(x, self.p, self.training)
 
 

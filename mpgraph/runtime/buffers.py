@@ -19,6 +19,7 @@ ALIGNMENT = 64
 SMALLEST = 32 << 10  # The C allocator reuses smaller blocks by itself.
 COARSE_UP_TO = 2 << 20
 MAX_BYTES = 2 << 30
+SPARE_AT_PEAK = 128 << 20
 MAX_BLOCKS = 512
 
 
@@ -85,7 +86,9 @@ class Pool:
         held = size + sum(map(len, blocks))
         peak = max(self.peak_bytes, held - sum(idle.values()))
         blocks.sort(key=lambda block: (id(block) in idle, -block.last_use))
-        while blocks and (held > min(MAX_BYTES, 2 * peak) or len(blocks) >= MAX_BLOCKS):
+        # At a new peak, memory is dearest, and idle blocks are likely left from other work.
+        spare = min(peak, SPARE_AT_PEAK) if peak > self.peak_bytes else peak
+        while blocks and (held > min(MAX_BYTES, peak + spare) or len(blocks) >= MAX_BLOCKS):
             held -= len(blocks[-1])
             self.drop(blocks.pop())
         new = Block(size, np.uint8)

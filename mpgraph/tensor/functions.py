@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.autograd import ops, spelling
-from mpgraph.autograd.random import next_seed
+from mpgraph.autograd import ops, random, spelling
 from mpgraph.tensor.foreign import takes_torch
 from mpgraph.tensor.sparse import as_tensor
 from mpgraph.tensor.tensor import Tensor
@@ -196,4 +195,5 @@ def dropout(x: Any, p: float = 0.5, training: bool = True) -> Tensor:
     x = as_tensor(x)
     x = x if x.dtype.kind in "fc" else x.astype("float32")
     threshold = min(int(p * 2**32), 2**32 - 1)
-    return ops.dropout(x, next_seed() >> 32, threshold, 1 / (1 - p) if p < 1 else 0.0)
+    key = ((random.next_seed() >> 32) + random.rank * 0x9E3779B9) % 2**32
+    return ops.dropout(x, key, threshold, 1 / (1 - p) if p < 1 else 0.0)

@@ -388,7 +388,13 @@ for _name, _dtype in {"float": torch.float32, "double": torch.float64}.items():
     spell(_name, lambda x, to=_dtype: _to(x, to), [torch.Tensor], axes=Axes.NONE, casts=True)
 
 spell("new_zeros", scatters.new_zeros, takes_ids=True)
-spell("index_select", scatters.index_select, takes_ids=True)
+# Importing PyG replaces `torch.index_select` by a function that calls the original.
+spell(
+    "index_select",
+    scatters.index_select,
+    [torch._C._VariableFunctions, torch.Tensor],
+    takes_ids=True,
+)
 spell("scatter_add", scatters.scatter_add, takes_ids=True)
 spell("scatter_reduce", scatters.scatter_reduce, takes_ids=True)
 spell("index_add", scatters.index_add, takes_ids=True)

@@ -222,7 +222,7 @@ def check_data_parallel():
     assert (early.weight.grad == sum(range(1, job.size + 1))).all()
     assert (late.weight.grad == 1).all() and unused.weight.grad is None
     mp.seed(0)
-    mask = nn.Dropout()(np.ones(100)).numpy()
+    mask = mp.dropout(np.ones(100)).numpy()
     assert len(set(job.gather(mask.tobytes(), "compares"))) == job.size
     assert same_on_all(nn.Linear(F, F).weight.data)
     cores = mp.runtime.threads.usable_cpus()

@@ -137,6 +137,12 @@ def test_attention_builds_no_edge_array_and_masks_as_pyg_does():
     torch.testing.assert_close(*both, equal_nan=True)
 
 
+@pytest.mark.parametrize("name", ["RGATConv", "FastRGCNConv"])
+def test_a_matrix_for_each_type_is_not_copied_to_each_edge(name):
+    make, arguments = catalogue(EDGES, N, 12)[name]
+    assert any(kernel.name == "by_type" for kernel in check_fused(make(), *arguments()).kernels)
+
+
 def test_typed_graphs():
     class Net(torch.nn.Module):
         def __init__(self):
