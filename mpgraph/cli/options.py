@@ -51,7 +51,7 @@ def check_plot(path: str) -> None:
     try:
         from matplotlib.backend_bases import FigureCanvasBase
     except ImportError:
-        raise ImportError("--plot needs matplotlib: pip install 'mpgraph[plot]'") from None
+        raise ImportError("--plot needs matplotlib: pip install matplotlib") from None
     if plot_format(path) not in FigureCanvasBase.get_supported_filetypes():
         raise ValueError(f"--plot {path}: end the name in .png, .svg or .pdf.")
 

@@ -11,7 +11,7 @@ try:
     from matplotlib.colors import to_rgb
     from matplotlib.figure import Figure
 except ImportError as error:
-    raise ImportError("mp.plot needs matplotlib: pip install 'mpgraph[plot]'") from error
+    raise ImportError("mp.plot needs matplotlib: pip install matplotlib") from error
 
 INK, FAINT, PLAIN = "#333333", "#cccccc", "#dbe7f3"
 
