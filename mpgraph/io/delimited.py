@@ -142,7 +142,8 @@ def read_rows(path: Path, text: bytes, separator: str, width: int) -> Table:
     head = table.head()
     comment = COMMENT if any(row[0].startswith(("#", "%")) for row in head) else r" *[#%]"
     for line, row in others.items():
-        cell = cells_of(row.text, separator)[0].strip()
+        cells = [cell.strip() for cell in cells_of(row.text, separator)]
+        cell = cells[0]
         is_filler = re.match(comment, row.text) or not row.text.strip(' \t",;|')
         is_title = line < table.lines[0] and not resembles(cell, head)
         if not (is_filler or is_title):
@@ -151,10 +152,22 @@ def read_rows(path: Path, text: bytes, separator: str, width: int) -> Table:
                 f"{row.actual_columns}, starting with {cell[:40]!r}. Mend the row, or begin it "
                 "with '# ' to leave it out."
             )
+        if not is_filler:
+            table = replace(table, title=cells, title_line=line)
     above = islice(lines_of(text), table.lines[0] - 1)
     comments = [line.lstrip("#% ").rstrip().split(separator) for line in above]
     comments = [list(map(str.strip, cells)) for cells in comments if len(cells) == width]
-    return replace(table, comments=comments, separator=separator)
+    return with_fitted_title(replace(table, comments=comments, separator=separator))
+
+
+def with_fitted_title(table: Table) -> Table:
+    """A title that differs from the rows only by trailing separators counts as a comment."""
+    names = list(takewhile(bool, table.title))
+    rest = [*table.title[len(names) :], *(c for row in table.head() for c in row[len(names) :])]
+    if any(rest) or not 2 <= len(names) <= len(table.columns):
+        return table
+    names += [""] * (len(table.columns) - len(names))
+    return replace(table, title=(), comments=[*table.comments, names])
 
 
 def first_lines(path: Path, text: bytes, separator: str, first: int) -> np.ndarray:

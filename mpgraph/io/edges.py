@@ -14,6 +14,7 @@ from tqdm import tqdm
 from mpgraph.graph import Graph
 from mpgraph.io.edge_columns import (
     USUAL_ENDS,
+    USUAL_WEIGHTS,
     find_weight,
     first_ends,
     named_ends,
@@ -21,12 +22,10 @@ from mpgraph.io.edge_columns import (
 )
 from mpgraph.io.formats import read_table
 from mpgraph.io.lookalikes import lists_neighbours
+from mpgraph.io.strays import ID_ALONE, STRAY_TEXT, check_outer_rows
 from mpgraph.io.table import Table, listing
 from mpgraph.io.values import composed, factorize_ids, read_numbers
 
-USUAL_WEIGHTS = ["weight", "weights", "edgeweight", "w"]
-# An id that ends in a comment or a separator, a rule, NetworkX's {}, or a spreadsheet's error.
-STRAY_TEXT = r"^(\d+( +#( .*)?|[,;])|:?---+:?|\{\}|#(N/A|DIV/0!|REF!|VALUE!|NAME\?))$"
 NUMBER_FORMS = r"^\p{Nd}+([,\xa0]\d{3})*(\.\d+)?([eE]\+\d\d)?$"  # 1,000 and 1000.0 and 1e+03
 WHOLE_NUMBER = r"(0|[1-9]\d*)(\.00?)?|[1-9]\d{0,2}([,\xa0]\d{3})+|\d(\.\d+)?[eE]\+\d\d"
 LARGE_FILE_BYTES = 10_000_000
@@ -75,8 +74,7 @@ class EdgeList:
                 self.table.expect(self.source, ~is_stray[edges[:, 0]], expected)
                 self.table.expect(self.target, ~is_stray[edges[:, 1]], expected)
 
-        expected = "an id alone, not a comment, a rule, an error or a further separator."
-        refuse(matching(STRAY_TEXT), expected)
+        refuse(matching(STRAY_TEXT), ID_ALONE)
 
         is_plain = matching(r"^\d+$")
         is_twin = matching(NUMBER_FORMS) & ~is_plain
@@ -192,15 +190,15 @@ def read_edge_list(
     """
     if (source is None) != (target is None):
         raise ValueError("Name both the source and the target column, or neither.")
-    known = [[source, target]] if source and target else [earlier_names[:2], *USUAL_ENDS]
+    given, usual = ([source, target], []) if source and target else (earlier_names[:2], USUAL_ENDS)
     table = read_table(path)
     if header is not False and source not in table.names:  # "column 2" names no header.
-        table = table.with_known_header(names for names in known if names)
-    ends = named_ends(table, known)
+        table = table.with_known_header(names for names in (given, *usual) if names)
+    ends = named_ends(table, given, usual)
     if not ends:
         is_named = header is None and (source or isinstance(weight, str))
         table = with_other_header(table, True if is_named else header, nodes)
-    table.check_last_row()
+    check_outer_rows(table)
 
     if isinstance(weight, str):
         weight_column: int | None = table.require(weight)

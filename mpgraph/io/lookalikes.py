@@ -9,13 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpgraph.io.table import Rows, Table, is_number, listing, shape
+from mpgraph.io.table import HEAD_ROWS, Rows, Table, is_number, listing, shape, words_of
 
 COMPARED_ROWS, COMPARED_COLUMNS = 1_000_000, 8
 ZERO = r"0[0.e+]*"
 YES_OR_NO = r"(?i)|[01]([.,]0+(e\+00)?)?|true|false|x"
 IN_BRACKETS = r"(?s)[\[{].*[\]}]|set\(\)|"
 RELATION = r"(r|rel|relation|predicate)(id|idx|type)?"
+TIME_WORDS = {"time", "timestamp", "date", "datetime", "year", "valid", "created", "updated"}
+DATE = (
+    r"(?i)(\d{4}[-/](0\d|1[0-2]|[1-9])([-/]\d\d?)?|\d\d?([-/])\d\d?\4\d{2,4}|\d\d?\.\d\d?\.\d{4}|"
+    r"\d\d?:\d\d(:[\d.]+)?)([T +].*|Z)?|"
+    r"(\d\d?[ -])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ -][\d, ]+"
+)
 THOUSANDS = r"\d{1,2}([, ]\d{3})+"
 # An id with a separator in it, as in "1 2", "1:" and "(1, 2)", or an arrow.
 NO_ID = r"[\d.]+[\s,|][\s\d.,|]*|.*[,;:]|\(.*,.*\)|<\w+|[-=<>]{2,}"
@@ -136,15 +142,39 @@ def doubt_about(table: Table, ends: Sequence[int], free: Sequence[int]) -> str |
     if len(three) == 3 and may_be_row_numbers(table, three):
         return f"{table.names[ends[0]]!r} may hold row numbers."
 
+    shared, best = likeliest_ends(values, min(len(values[i]) for i in ends))
+    if shared > max(0.3, 2 * overlap(*(values[i] for i in ends))):
+        return either(table, ends, best)
+    if len(columns) > 2 and holds_times(table, ends[0]):
+        return f"{table.names[ends[0]]!r} may hold times, and not ids."
+    return None
+
+
+def likeliest_ends(values: dict[int, pa.Array], nodes: int) -> tuple[float, Sequence[int]]:
+    """(their overlap, the two columns that share most of their distinct `values`)."""
     # Ends share their ids. In year,user,friend the first two columns do not. Two columns of yes
     # and no also share their values, so a pair must name many nodes.
-    fewest = min(20, *(len(values[i]) for i in ends))
-    pairs = combinations([i for i in columns if len(values[i]) >= fewest], 2)
-    shared, best = max((overlap(values[i], values[j]), (i, j)) for i, j in pairs)
-    if shared <= max(0.3, 2 * overlap(*(values[i] for i in ends))):
-        return None
-    first, likelier = (listing(table.names[i] for i in pair) for pair in (ends, best))
-    return f"the edges' ends could be {first} or {likelier}."
+    pairs = combinations([i for i in values if len(values[i]) >= min(20, nodes)], 2)
+    return max(((overlap(values[i], values[j]), (i, j)) for i, j in pairs), default=(0, ()))
+
+
+def either(table: Table, ends: Sequence[int], rivals: Sequence[int]) -> str:
+    first, second = (listing(table.names[i] for i in pair) for pair in (ends, rivals))
+    return f"the edges' ends could be {first} or {second}."
+
+
+def holds_times(table: Table, column: int) -> bool:
+    """Whether the column is named as a time, or most of its values are dates or times of day."""
+    cells = list(filter(None, table.columns[column][:HEAD_ROWS].to_pylist()))
+    dates = sum(re.fullmatch(DATE, cell) is not None for cell in cells)
+    return bool(words_of(table.names[column]) & TIME_WORDS) or 2 * dates > len(cells)
+
+
+def may_be_period(table: Table, start: int, end: int) -> bool:
+    """Whether two columns hold times, or numbers of which the second is hardly ever smaller."""
+    rows = [(row[start], row[end]) for row in table.head()]
+    in_order = [float(a) <= float(b) for a, b in rows if is_number(a) and is_number(b)]
+    return holds_times(table, start) or (bool(in_order) and np.mean(in_order).item() >= 0.9)
 
 
 def may_be_triples(table: Table, values: dict[int, pa.Array]) -> bool:

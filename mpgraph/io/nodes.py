@@ -11,13 +11,15 @@ import pyarrow.compute as pc
 
 from mpgraph.io.formats import read_table
 from mpgraph.io.labels import find_split_columns
-from mpgraph.io.table import Table, listing
+from mpgraph.io.strays import check_ids, check_outer_rows
+from mpgraph.io.table import Table, key, listing
 from mpgraph.io.values import factorize
 
 USUAL_IDS = ["id", "nodeid", "node"]
 ID_ENDING = r"([_ -](?i:id)|[a-z]I[dD])$"
 # Such a column holds row numbers, or follows a trailing separator.
-UNNAMED = ("", "#", "Unnamed: 0")
+UNNAMED = r"|#|Unnamed: \d+(\.\d+)*|\.\.\.\d+"
+COUNTER = r"index|idx|level0|row(id|n[ro]|num(ber)?|names?)?|n[ro]"
 
 
 @dataclass(frozen=True)
@@ -42,49 +44,85 @@ class Roles:
         parts = find_split_columns(table, free) if split is None else [table.require(split)]
         free = [column for column in free if column not in parts]
         id_column = find_id_column(table, free) if id is None else table.require(id)
-        features = [c for c in free if c != id_column and table.names[c] not in UNNAMED]
+        features = [c for c in free if c != id_column and not is_index(table, c)]
         return cls(id_column, label_column, parts, features)
+
+
+def is_distinct(table: Table, column: int) -> bool:
+    return pc.count_distinct(table.columns[column]).as_py() == len(table)
+
+
+def is_unnamed(table: Table, column: int) -> bool:
+    return re.fullmatch(UNNAMED, table.names[column]) is not None
+
+
+def is_numbered(table: Table, column: int) -> bool:
+    return pc.all(pc.ascii_is_decimal(table.columns[column])).as_py()
+
+
+def is_index(table: Table, column: int) -> bool:
+    """Whether the column has no name, or numbers the rows under one such as "index"."""
+    if re.fullmatch(COUNTER, table.keys[column]):
+        return is_numbered(table, column) and is_distinct(table, column)
+    return is_unnamed(table, column)
 
 
 def find_id_column(table: Table, free: Sequence[int]) -> int:
     """Of the `free` columns, the one called "id" or the like, else the first."""
-
-    def is_distinct(column: int) -> bool:
-        return pc.count_distinct(table.columns[column]).as_py() == len(table)
-
     usual = table.find(USUAL_IDS)
     if usual is not None and usual in free:
         return usual
     if not free:
         raise ValueError(f"{table.path} has no column of node ids.")
-    for column in free:
-        if re.search(ID_ENDING, table.names[column]) and is_distinct(column):
+    named = [column for column in free if not is_index(table, column)]
+    for column in named:
+        if re.search(ID_ENDING, table.names[column]) and is_distinct(table, column):
             return column
     # pandas and R write row numbers in front of the ids, and these would pass for other nodes.
-    first = table.columns[free[0]]
-    is_numbered = table.names[free[0]] in UNNAMED and pc.all(pc.ascii_is_decimal(first)).as_py()
-    for column in filter(is_distinct, free[1:2]):
+    found = free[0]
+    has_row_numbers = is_index(table, found) and is_numbered(table, found)
+    if has_row_numbers and is_unnamed(table, found):
+        for column in [i for i in free if not is_unnamed(table, i)][:1]:
+            has_fractions = pc.match_substring_regex(table.columns[column], r"^[-+]?\d*[.,]\d")
+            if is_distinct(table, column) and not pc.any(has_fractions).as_py():
+                found = column
+    ids = table.columns[found]
+    for column in free if has_row_numbers else free[1:2]:
         cells = table.columns[column]
-        if is_numbered and not pc.any(pc.match_substring_regex(cells, r"^[-+]?\d*[.,]\d")).as_py():
-            return column
-        if pc.all(pc.is_in(cells, first.combine_chunks())).as_py() and not cells.equals(first):
-            names = listing(table.names[i] for i in free[:2])
+        if is_unnamed(table, column) or not is_distinct(table, column) or cells.equals(ids):
+            continue
+        shared = pc.sum(pc.is_in(cells, ids.combine_chunks())).as_py() / len(table)
+        if shared == 1 or (has_row_numbers and shared > 0.5):
+            names = listing(table.names[i] for i in (found, column))
             raise ValueError(f"{table.path}: either of {names} may hold the ids. Pass one to --id.")
-    return free[0]
+    return found
 
 
 def read_node_table(path: str | PathLike, known_column: str) -> Table:
     """The rows below the header, which is the first row that names `known_column`."""
-    table = read_table(path, known_column).with_known_header([[known_column]])
+    table = read_table(path, known_column)
+    for first, *cells in table.head():
+        # A header's names differ, while a row of labels repeats a few.
+        values = list(filter(None, cells))
+        if key(first) == key(known_column) and 1 < len(set(values)) <= 2 * len(values) / 3:
+            raise ValueError(
+                f"{table.path} may be transposed: {first!r} heads a row. Write a row for each node."
+            )
+        if key(known_column) in map(key, [first, *cells]) or table.has_header:
+            break
+    table = table.with_known_header([[known_column]])
+    if not table.has_header and key(known_column) in map(key, table.title):
+        raise table.misfit_header()
     if not table.has_header:  # Then the message lists what seems to be the header.
         table = table.below_header(int(np.argmax([any(row[1:]) for row in table.head()])))
     table.require(known_column)
-    table.check_last_row()
+    check_outer_rows(table)
     return table
 
 
 def read_ids(table: Table, column: int) -> list[str]:
     """The ids as they are written, checked to be present and distinct."""
+    check_ids(table, column)
     codes, _ = factorize(table.filled(column))
     first_rows = np.unique(codes, return_index=True)[1][codes]
     is_first = first_rows == np.arange(len(codes))

@@ -29,6 +29,8 @@ class Table:
     unit: str = "line"
     comments: Rows = ()  # Those above the rows that have a cell for each column.
     separator: str = ""
+    title: Sequence[str] = ()  # The cells of the last title, which may be a header that misfits.
+    title_line: int = 0
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -106,6 +108,13 @@ class Table:
     def error(self, row: int | np.integer, problem: str) -> ValueError:
         return ValueError(f"{self.path}, {self.unit} {self.lines[row]}: {problem}")
 
+    def misfit_header(self) -> ValueError:
+        return ValueError(
+            f"{self.path}, line {self.title_line}: {listing(self.title)} may be a header, but the "
+            f"rows have {len(self.columns)} cells. Name every column (from R, use write.csv) or, "
+            "if the line is a title, begin it with '# '."
+        )
+
     def expect(self, column: int, is_right: np.ndarray, expected: str) -> None:
         """Refuse the first cell of `column` that is not right."""
         if not is_right.all():
@@ -120,15 +129,6 @@ class Table:
             column, pc.binary_length(cells).to_numpy() > 0, f"a value in every row. {advice}"
         )
         return cells
-
-    def check_last_row(self) -> None:
-        """Refuse a table with no rows, and a last one that would pass for a node or an edge."""
-        if not len(self):
-            raise ValueError(f"{self.path} has a header but no rows below it.")
-        first, *rest = self.from_row(-1).head()[0]
-        has_words = any(re.search(r"[^\W\d]", cell) for cell in rest)
-        if re.fullmatch("(grand)?totals?:?|sum", key(first)) and not has_words:
-            raise self.error(-1, f"{first!r} looks like a row of totals. Remove it.")
 
 
 def resembles(cell: str, rows: Rows) -> bool:

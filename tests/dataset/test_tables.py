@@ -27,6 +27,7 @@ def load(tmp_path):
         "\ufeffPeople\r\n\r\n" + NODES.replace(",", ";").replace("\n", "\r\n"),
         "People,,,\n,about,about,\n" + NODES + ",,,\n",
         "# " + NODES,
+        NODES.replace("\n", ",\n").replace("label,", "label"),
         "#,id,age,city,label\n1,007,10,Köln,b\n2,7,10,Rome,a\n3,NA,30,Köln,\n4,x,30,Rome,b\n",
         NODES.replace("id,age,city,label", "ID, Age, City, Label"),
         NODES.replace("Köln,\n", "Ko\u0308ln,\n"),
@@ -224,6 +225,52 @@ def test_row_numbers_are_not_taken_for_the_ids(load):
     assert load(",height,label\n0,1.5,a\n1,1.7,b\n", "0,1\n").ids == ["0", "1"]
     with pytest.raises(ValueError, match="either of 'row', 'user' may hold the ids"):
         load("row,user,label\n0,2,a\n1,0,b\n2,1,a\n", "0,1\n")
+
+
+@pytest.mark.parametrize("index", ["", "index", "Unnamed: 0.1", "row_id"])
+def test_row_numbers_are_neither_features_nor_rivals_of_later_ids(load, index):
+    rows = "0,x,2,a\n1,y,0,b\n2,x,1,a\n"
+    with pytest.raises(ValueError, match=f"either of '{index}', 'user' may hold the ids"):
+        load(f"{index},town,user,label\n{rows}", "0,1\n")
+    data = load(f"{index},town,user,label\n{rows}", "0,1\n", id="user")
+    assert (data.ids, feature_names(data)) == (["2", "0", "1"], ["town"])
+
+
+def test_an_index_that_measures_something_is_a_feature(load):
+    assert feature_names(load(table(label="aba", index=[3, 3, 5]), "0,1\n")) == ["index"]
+
+
+PEOPLE = "".join(f"n{i},{'xyz'[i % 3]},{'ab'[i % 2]}\n" for i in range(20))
+HEADER = "id,town,label\n"
+
+
+@pytest.mark.parametrize(
+    "nodes, message",
+    [
+        (HEADER + PEOPLE + "ID,Town,Label\nm,x,a\n", "line 22: the header recurs"),
+        (HEADER + "--,----,-----\n" + PEOPLE, "line 2: .* a rule"),
+        (HEADER + "string,discrete,class\n" + PEOPLE, "line 2: .* types"),
+        (HEADER + "Name,Stadt,Klasse\n" + PEOPLE, "line 2: no edge names 'Name'"),
+        (HEADER + PEOPLE + "#N/A,x,a\n", "line 22: .* an id alone"),
+        (HEADER + PEOPLE + "Average,x,\nMax,x,\n", "line 22: no edge names 'Average'"),
+        ('"town" "label"\n' + PEOPLE.replace(",", " "), "line 1: .* may be a header"),
+        ("id,n0,n1,n2\nage,1,2,3\nlabel,a,b,a\n", "transposed"),
+    ],
+)
+def test_rows_that_are_no_nodes_are_refused(load, nodes, message):
+    with pytest.raises(ValueError, match=message):
+        load(nodes, "source,target\nn0,n1\n")
+
+
+def test_a_node_may_be_named_like_a_footer(load):
+    nodes = HEADER + PEOPLE + "Max,x,\n"
+    assert load(nodes, "source,target\nn0,Max\n").ids[-1] == "Max"
+    assert load(nodes, "source,target\nn0,n1\n", id="id").ids[-1] == "Max"
+
+
+def test_a_word_below_numbered_ids_is_refused(load):
+    with pytest.raises(ValueError, match="line 22: no edge names 'Summe'"):
+        load(table(label="ab" * 10) + "Summe,\n", "0,1\n")
 
 
 def test_names_are_left_out_though_two_people_share_one(load):
