@@ -1,6 +1,7 @@
 """Message passing on graphs: PGL's send and recv, fused into generated kernels."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from mpgraph import math, optim
@@ -135,3 +136,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, *_ON_USE]
+
+
+if os.environ.get("PMI_SIZE", "1") != "1":  # One of several ranks under MPICH's mpiexec.
+    importlib.import_module("mpgraph.distributed.world").end_job_on_early_error()

@@ -34,22 +34,26 @@ class Halo(NamedTuple):
         rows: Those of them that rank 0 reads, then those that rank 1 reads, and so on.
         sent: How many each rank reads.
         received: How many of each rank's rows this one reads.
+        name: What the rows are of. Ranks that exchange them must agree on it.
     """
 
     num_owned: int
     rows: np.ndarray
     sent: np.ndarray
     received: np.ndarray
+    name: str
 
     @property
     def num_read(self) -> int:
         return self.num_owned + int(self.received.sum())
 
     def others_rows(self, x: np.ndarray, purpose: str) -> np.ndarray:
+        purpose = f"{purpose} of {self.name}"
         return world().swap(bulk.take_rows(x, self.rows), self.sent, self.received, purpose)
 
     def sum_at_owners(self, x: np.ndarray, purpose: str) -> np.ndarray:
         """From a row for each node that is read, to each owned node's sum over all ranks."""
+        purpose = f"{purpose} of {self.name}"
         returned = world().swap(x[self.num_owned :], self.received, self.sent, purpose)
         total = bulk.copy(x[: self.num_owned])
         ends = self.sent.cumsum()[:-1]

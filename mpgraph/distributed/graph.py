@@ -39,13 +39,13 @@ class SourceRows(EdgeValue):
     Until then a product that narrows it is taken at the owners, so that less is sent.
     """
 
-    __slots__ = ("label", "own", "part", "rows", "spread")
+    __slots__ = ("is_bypassed", "label", "own", "part", "rows", "spread")
 
     def __init__(self, rows: Tensor, part: Part, label: str) -> None:
         [self.own] = as_operands([rows])
         self.rows, self.part, self.label, self.edges = rows, part, label, part.edges
         self.shape, self.dtype = (part.edges.num_edges, *rows.shape[1:]), rows.dtype
-        self.grad = None
+        self.grad, self.is_bypassed = None, False
         self.spread: Node | None = None
 
     @property
@@ -57,8 +57,17 @@ class SourceRows(EdgeValue):
 
     def apply(self, op: Op, args: Sequence[Any], attrs: dict[str, Any]) -> Tensor:
         if op is ops.matmul and args[0] is self and self.spread is None and self._narrows(args[1]):
+            self.is_bypassed = True
             return SourceRows(self._sent_rows() @ args[1], self.part, self.label)
         return super().apply(op, args, attrs)
+
+    def _watched(self) -> Node:
+        if self.is_bypassed:
+            raise NotImplementedError(
+                "These source rows have no gradient of their own, since they were multiplied "
+                "before they were sent. Ask for that of the node feature, or of a copy: src * 1."
+            )
+        return self.node
 
     def _narrows(self, weight: Any) -> bool:
         is_matrix = np.ndim(weight) == 2 and not isinstance(weight, EdgeValue)
@@ -105,6 +114,12 @@ class _Round(MessagePassing):
         if id(rows) not in self.sources:
             self.sources[id(rows)] = SourceRows(rows, self.part, label)
         return self.sources[id(rows)]
+
+    def _checked(self, messages: Any, what: str = "The message", keep: bool = True) -> Any:
+        checked = super()._checked(messages, what, keep)
+        if isinstance(checked, SourceRows):
+            _ = checked.node  # Fetch it now: a message is fixed when it is sent.
+        return checked
 
     def recv(
         self, msgs: Any = None, reduce_fn: Any = None, recv_mode: str = "dst", **options: Any
@@ -159,6 +174,13 @@ class DistGraph(Graph):
     def owned(self) -> np.ndarray:
         """The whole graph's id of each of this rank's nodes, in rising order."""
         return self.part.owned
+
+    @property
+    def nodes(self) -> NoReturn:
+        _refuse("`nodes`", "Its nodes' ids are g.owned, and their rows np.arange(g.num_nodes).")
+
+    def node_batch_iter(self, batch_size: int, shuffle: bool = True) -> NoReturn:
+        _refuse("`node_batch_iter`", "Every step takes all of its nodes.")
 
     @property
     def total_nodes(self) -> int:

@@ -160,7 +160,7 @@ def load_part(path: str | os.PathLike, mmap_mode: str | None) -> tuple[Part, lis
     rows = job.swap(wanted, received, sent, "asks for its halo")
     with job.together("checks its halo"):
         rows = as_id_list(rows, len(owned), f"The halo_rows.npy of a part that reads {at}")
-    halo = Halo(len(owned), rows, sent, received)
+    halo = Halo(len(owned), rows, sent, received, f"graph {token[:8]}")
     return Part(Topology(src, dst, *counts.values()), halo, owned, total), features
 
 

@@ -22,10 +22,18 @@ def sum_over_ranks(x: Any) -> Tensor:
     """
     rank, ranks = world().rank, np.arange(world().size)
     one_each = (ranks != rank).astype(np.int64)
-    everyone = Halo(1, np.zeros(len(ranks) - 1, np.int32), one_each, one_each)
+    everyone = Halo(1, np.zeros(len(ranks) - 1, np.int32), one_each, one_each, "a sum")
     [row] = as_operands([as_tensor(x)[None]])
     by_rank = np.insert(ranks[1:], rank, 0)  # A rank's own row comes first.
     return holder(fetch(row, everyone))[by_rank].sum(0)
+
+
+def equalise(parameters: Iterable[Tensor]) -> None:
+    """Give rank 0's values to each parameter that comes here for the first time."""
+    for p in parameters:
+        if id(p) not in _equalised and world().size > 1:
+            p.assign(world().from_first(p.data, "copies a parameter"))
+            _equalised[id(p)] = p
 
 
 def sum_gradients(parameters: Iterable[Tensor]) -> None:
@@ -39,10 +47,7 @@ def sum_gradients(parameters: Iterable[Tensor]) -> None:
     parameters = list({id(p): p for p in parameters}.values())
     if job.size == 1:
         return
-    for p in parameters:
-        if id(p) not in _equalised:
-            p.assign(job.from_first(p.data, "copies a parameter"))
-            _equalised[id(p)] = p
+    equalise(parameters)
     # One message for all, which starts with how many ranks have each gradient.
     pieces = [np.array([p.grad is not None for p in parameters], np.float32)]
     pieces += [

@@ -6,6 +6,7 @@ ranks `meet` and say what they are there for, and a rank's last meeting is to sa
 
 import atexit
 import os
+import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -159,6 +160,20 @@ def world() -> World:
     global _joined
     _joined = _joined or World()
     return _joined
+
+
+def end_job_on_early_error() -> None:
+    """MPICH's ranks wait for ever for one that exits before it has joined, unless by a signal."""
+    show_error = sys.excepthook
+
+    def show_and_end(*error: Any) -> None:
+        show_error(*error)
+        if _joined is None:
+            sys.stdout.flush()
+            time.sleep(0.2)  # For mpiexec to pass the message on.
+            signal.raise_signal(signal.SIGTERM)
+
+    sys.excepthook = show_and_end
 
 
 def joined() -> World | None:

@@ -8,6 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mpgraph.distributed.graph import DistGraph
+from mpgraph.distributed.sums import equalise
 from mpgraph.graph.base import GraphBase
 from mpgraph.graph.mistakes import can_take
 from mpgraph.tensor import Tensor, frozen
@@ -46,6 +48,8 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if (x := torch_in(*args)) is not None and (x.requires_grad or hasattr(x, "is_deferred")):
             return torch_side().call(self.forward, *args, **kwargs)
+        if DistGraph in map(type, args):  # Else each rank's rows would be another model's.
+            equalise(self.parameters())
         try:
             return self.forward(*args, **kwargs)
         except TypeError as error:

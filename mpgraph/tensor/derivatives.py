@@ -57,7 +57,7 @@ def grad(
     found = gradients(
         [out.node for out in outputs],
         seeds,
-        [x.node for x in inputs if not x.is_leaf],
+        [x._watched() for x in inputs if not x.is_leaf],
         lambda node: id(node.owner()) in leaves,
         create_graph,
     )

@@ -164,6 +164,10 @@ class Tensor(ArrayLike):
         """The recorded operations that make this Tensor, one to a line. Print the result."""
         return text.listing([self.node])
 
+    def _watched(self) -> Node:
+        """The node through which all of this Tensor's gradient passes."""
+        return self.node
+
     def retain_grad(self) -> None:
         """Have `backward` fill this Tensor's `.grad` too, although it was computed from others."""
         if not self.requires_grad:
@@ -463,7 +467,9 @@ def leaf_gradients(
 ) -> list[tuple[Tensor, np.ndarray]]:
     """Each leaf behind `outputs`, and each of `others`, with a gradient array of its own."""
     others = list(others)
-    found = gradients([x.node for x in outputs], seeds, [x.node for x in others], lambda _: True)
+    found = gradients(
+        [x.node for x in outputs], seeds, [x._watched() for x in others], lambda _: True
+    )
     pairs = [(node.owner(), gradient) for node, gradient in found.items() if node.owner]
     pairs += [(x, found[x.node]) for x in others if x.node in found]
     totals: dict[Tensor, np.ndarray] = {}

@@ -166,6 +166,30 @@ def check_inputs(whole, g):
         cached(g, x[g.owned])
 
 
+def check_narrowing(whole, g):
+    linear, inside = nn.Linear(F, 2).astype(np.float64), []
+
+    def slope_at_messages(graph):
+        x = mp.Tensor(graph.node_feat["x"], requires_grad=True)
+        sent = graph.send(lambda src, dst, edge: src, x)
+        x.assign(x.data + 1)
+        return mp.grad((graph.recv(linear(sent), "sum") ** 2).sum(), sent)[0].numpy()
+
+    assert_allclose(slope_at_messages(g), slope_at_messages(whole)[g.edge_feat["id"]], 1e-6)
+    x = mp.Tensor(g.node_feat["x"], requires_grad=True)
+    out = g.recv(g.send(lambda src, dst, edge: inside.append(src) or linear(src), x), "sum")
+    with pytest.raises(NotImplementedError, match="no gradient of their own"):
+        mp.grad(out.sum(), inside)
+
+
+def check_equal_start(g):
+    layer = nn.GCNConv(F, 2)
+    [weight, *_] = layer.parameters()
+    weight.assign(weight.data + job.rank)
+    layer(g, g.node_feat["x"])
+    assert same_on_all(weight.data)
+
+
 def check_refusals(g):
     x = g.node_feat["x"]
     for attempt in (
@@ -181,7 +205,9 @@ def check_refusals(g):
         lambda: g.to_scipy(),
         lambda: g.dump(FOLDER / f"no-{job.rank}"),
         lambda: mp.Graph.batch([g, g]),
-        lambda: mp.sampling.random_walk(g, g.nodes, 2),
+        lambda: mp.sampling.random_walk(g, np.arange(g.num_nodes), 2),
+        lambda: g.nodes,
+        lambda: g.node_batch_iter(4),
     ):
         with pytest.raises(NotImplementedError, match="needs the whole graph"):
             attempt()
@@ -241,6 +267,8 @@ for parts in (even, uneven)[: job.size]:
             check_layers(whole, g, layers())
     check_traffic(whole, parts, g)
     check_inputs(whole, g)
+    check_narrowing(whole, g)
+    check_equal_start(g)
     check_refusals(g)
 if job.size == 2:
     with mp.backend("numba"):

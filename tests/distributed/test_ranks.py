@@ -59,7 +59,7 @@ print("finished")
     [
         ("1 / 0", "ZeroDivisionError"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "Killed"),
-        ("sys.exit(0)", "Rank 0 is at exchange 1, int64[], but rank 1 has ended"),
+        ("sys.exit(0)", "int64[], but rank 1 has ended"),
         ("mp.distributed.sum_gradients([])", "sums gradients"),
     ],
 )
@@ -68,6 +68,24 @@ def test_a_failing_rank_ends_the_job(failure, message, tmp_path):
     done = mpiexec(2, "-c", FAILING.format(failure), tmp_path)
     assert done.returncode != 0 and "finished" not in done.stdout
     assert message in done.stdout + done.stderr
+
+
+def test_a_rank_that_raises_before_joining_ends_the_job():
+    program = "import os, mpgraph as mp; 1 / int(os.environ['PMI_RANK']); mp.distributed.get_rank()"
+    done = mpiexec(2, "-c", program)
+    assert done.returncode != 0 and "ZeroDivisionError" in done.stderr
+
+
+def test_ranks_on_different_graphs_are_stopped(tmp_path):
+    for name in "ab":
+        mp.distributed.dump_parts(mp.Graph([(0, 1), (1, 0)]), [0, 1], tmp_path / name)
+    program = (
+        "import sys, mpgraph as mp\n"
+        "graphs = [mp.distributed.DistGraph.load(path) for path in sys.argv[1:]]\n"
+        "graphs[mp.distributed.get_rank()].send_recv([1.0])"
+    )
+    done = mpiexec(2, "-c", program, tmp_path / "a", tmp_path / "b")
+    assert len(set(re.findall(r"is at exchange 1 of graph (\w+)", done.stderr))) == 2
 
 
 def test_cora_on_the_command_line(tmp_path):
