@@ -55,7 +55,6 @@ class Op:
             tells the result's.
         rising: Whether a larger operand never gives a smaller result, and only NaN gives NaN.
         per_edge: Whether the result has a row per edge. None means that it does if an operand does.
-        is_kept: Whether its array waits for `backward`. One that is only a copy need not.
     """
 
     name: str
@@ -70,7 +69,6 @@ class Op:
     shape: Callable[..., Shape] | None = None
     rising: bool = False
     per_edge: bool | None = None
-    is_kept: bool = True
 
     def __call__(self, *args: Any, **attrs: Any) -> Any:
         first = None

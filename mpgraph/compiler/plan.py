@@ -98,8 +98,7 @@ class Plan:
         for node in (*made, *wanted):
             if node not in slots:
                 slots[node], graph.num_slots = graph.num_slots, graph.num_slots + 1
-        lasting = {x: i for x, i in slots.items() if x.op.is_kept or x in wanted or i < first_free}
-        graph.slots |= {node: lasting[plain[node]] for node in order if plain[node] in lasting}
+        graph.slots |= {node: slots[plain[node]] for node in order if plain[node] in slots}
         self.results = [(i, graph.slots[x]) for i, x in enumerate(graph.nodes) if x in graph.slots]
         # A value on the way may need a gradient even if the outputs, being detached, do not.
         on_the_way = [graph.nodes[i] for i, slot in self.results if slot >= first_free]
@@ -110,7 +109,7 @@ class Plan:
                 kept[node], graph.num_slots = graph.num_slots, graph.num_slots + 1
         graph.kept |= {node: kept[plain[node]] for node in order if plain[node] in kept}
         self.products = [(i, graph.kept[x]) for i, x in enumerate(graph.nodes) if x in graph.kept]
-        outliving = set(lasting.values()) if is_remembered else {slot for _, slot in self.results}
+        outliving = set(slots.values()) if is_remembered else {slot for _, slot in self.results}
         in_walk_order = _in_walk_order(steps, wanted) if self.fuses else ()
         memory = Memory(slots, kept, is_remembered, in_walk_order)
         fresh = range(first_free, graph.num_slots)

@@ -117,12 +117,10 @@ def _transposed(
     return earlier[-1]
 
 
-def _exchange(name: str, forward: Any, is_kept: bool = True) -> Op:
-    return Op(name, forward, _transposed, kind=Kind.INDEXED, per_edge=False, is_kept=is_kept)
+def _exchange(name: str, forward: Any) -> Op:
+    return Op(name, forward, _transposed, kind=Kind.INDEXED, per_edge=False)
 
 
-fetched = _exchange(
-    "fetch", lambda x, turn, _, shape: _joined(x, turn.others, shape), is_kept=False
-)
+fetched = _exchange("fetch", lambda x, turn, _, shape: _joined(x, turn.others, shape))
 send_back = _exchange("send_back", _send_back)
 fetch_again = _exchange("fetch", _fetch_again)
