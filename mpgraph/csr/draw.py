@@ -5,8 +5,6 @@ the thread count nor the backend can change a result.
 """
 
 import math
-from collections import Counter
-from collections.abc import Callable
 
 import numpy as np
 
@@ -14,20 +12,10 @@ from mpgraph.autograd.random import next_seed
 from mpgraph.csr.ids import LIMIT, as_count
 from mpgraph.csr.pairs import ordered_pairs
 from mpgraph.csr.topology import CSR, Topology
-from mpgraph.runtime import empty, is_small, kernel
+from mpgraph.runtime import empty, kernel
+from mpgraph.runtime.kernels import runner
 
 NODES_PER_CHUNK = 128
-
-_steps_taken: Counter[kernel] = Counter()
-
-
-def runner(loop: kernel, steps: int) -> Callable[..., None]:
-    """`loop`, in plain Python if it takes so few steps that a compile would be the whole cost.
-
-    Many small calls repay a compile too, and both forms give the same result.
-    """
-    _steps_taken[loop] += steps
-    return loop.interpreted if is_small(max(16 * steps, _steps_taken[loop])) else loop
 
 
 def as_fan_out(value: int, name: str) -> int:

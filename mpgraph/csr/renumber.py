@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from mpgraph.csr.draw import runner
 from mpgraph.csr.ids import as_id_list
 from mpgraph.runtime import empty, kernel
+from mpgraph.runtime.kernels import runner
 
 
 def renumber(known: np.ndarray, ids: np.ndarray, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:

@@ -136,13 +136,18 @@ class World:
         self._show_error(*error)
         if os.getpid() == self._pid:
             print(f"mpgraph: rank {self.rank} of {self.size} failed; ending all.", file=sys.stderr)
-            sys.stdout.flush()
-            time.sleep(0.2)  # For mpiexec to pass the message on.
+            _let_output_out()
             self._mpi.COMM_WORLD.Abort(1)
 
     def _leave(self) -> None:
         if os.getpid() == self._pid and not self._mpi.Is_finalized():
             self.all_meet("has ended")
+
+
+def _let_output_out() -> None:
+    """Once a rank ends the job, mpiexec drops what it has not yet passed on."""
+    sys.stdout.flush()
+    time.sleep(0.2)
 
 
 def _wait(*requests: Any) -> None:
@@ -169,8 +174,7 @@ def end_job_on_early_error() -> None:
     def show_and_end(*error: Any) -> None:
         show_error(*error)
         if _joined is None:
-            sys.stdout.flush()
-            time.sleep(0.2)  # For mpiexec to pass the message on.
+            _let_output_out()
             signal.raise_signal(signal.SIGTERM)
 
     sys.excepthook = show_and_end

@@ -2,12 +2,14 @@
 
 import inspect
 import struct
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mpgraph.runtime.machine import MachineCode
+from mpgraph.runtime.settings import is_small
 from mpgraph.runtime.target import FLOAT, INT
 from mpgraph.runtime.threads import get_num_threads, run
 
@@ -76,3 +78,15 @@ class kernel:
         with np.errstate(all="ignore"):
             for chunk in range(chunks):
                 self.function(chunk, *flat)
+
+
+_steps_taken: Counter[kernel] = Counter()
+
+
+def runner(loop: kernel, steps: int) -> Callable[..., None]:
+    """`loop`, in plain Python if it takes so few steps that a compile would be the whole cost.
+
+    Many small calls repay a compile too, and both forms give the same result.
+    """
+    _steps_taken[loop] += steps
+    return loop.interpreted if is_small(max(16 * steps, _steps_taken[loop])) else loop
